@@ -1,0 +1,1 @@
+"""Lightning callbacks: the self-critical reward, checkpoints, schedules and logging."""

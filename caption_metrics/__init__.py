@@ -1,0 +1,1 @@
+"""Caption scores and their significance. Imports none of the other packages."""

@@ -1,0 +1,1 @@
+"""Configuring, running, loading and evaluating experiments."""

@@ -1,0 +1,1 @@
+"""Image captioning with guided decoders."""

@@ -1,0 +1,62 @@
+"""The `guidecap` command: its subcommands, its log, and how a user's mistake is reported."""
+
+import logging
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from caption_metrics.errors import ScoringError
+from datamodules.errors import DataError
+from experiments.errors import ExperimentError
+
+COMMANDS = (
+    "demo",
+    "download",
+    "prepare",
+    "train",
+    "evaluate",
+    "caption",
+    "score",
+    "compare",
+    "report",
+    "study",
+    "submit",
+    "info",
+)
+PACKAGES = ("guidecap", "experiments", "callbacks", "lightning_modules", "datamodules", "caption_metrics")
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def guidecap() -> None:
+    """Image captioning with guided decoders. Start with `guidecap demo`."""
+
+
+for name in COMMANDS:
+    if find_spec(f"guidecap.commands.{name}"):
+        app.command(name)(getattr(import_module(f"guidecap.commands.{name}"), name))
+
+
+class _StandardError(logging.Handler):
+    """Looks up sys.stderr for each line, because a live progress bar replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno == logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    for package in PACKAGES:
+        log = logging.getLogger(package)
+        log.handlers = [_StandardError()]
+        log.setLevel(logging.INFO)
+        log.propagate = False
+    try:
+        app(arguments, prog_name="guidecap")
+    except (DataError, ExperimentError, ScoringError) as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}")

@@ -1,0 +1,1 @@
+"""One module for each command. Each imports torch only once it runs, so `--help` is instant."""

@@ -1,0 +1,62 @@
+import logging
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from guidecap import cli
+
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # The tests run in parallel processes.
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("GUIDECAP_TEST_DATA")
+    if not folder:
+        pytest.skip("GUIDECAP_TEST_DATA does not name a folder of real data")
+    return Path(folder)
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def guidecap(capfd):
+    """Runs a command line in this process, which saves importing torch again."""
+
+    def run(*arguments):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            cli.main([str(argument) for argument in arguments])
+        out, err = capfd.readouterr()
+        code = stop.value.code
+        return Outcome(1, out, err + code) if isinstance(code, str) else Outcome(code or 0, out, err)
+
+    yield run
+    for package in cli.PACKAGES:  # Give the log back to caplog.
+        log = logging.getLogger(package)
+        log.handlers, log.propagate = [], True
+
+
+@pytest.fixture(scope="session")
+def installed():
+    """Runs the installed command in a process of its own."""
+
+    def run(*arguments, **options):
+        command = [Path(sys.executable).with_name("guidecap"), *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
+        return Outcome(done.returncode, done.stdout, done.stderr)
+
+    return run
