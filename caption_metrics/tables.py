@@ -1,0 +1,83 @@
+"""Scores as tables on standard output."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from caption_metrics.scoring import Scores
+
+LABELS = {
+    **{f"Bleu_{order}": f"BLEU-{order}" for order in range(1, 5)},
+    **{"METEOR": "METEOR", "ROUGE_L": "ROUGE-L", "CIDEr": "CIDEr", "SPICE": "SPICE"},
+}
+_STATISTICS = {
+    "mean_length": ("Mean length", "{:.1f}"),
+    "distinct_words": ("Distinct words", "{:,.0f}"),
+    "copied_share": ("Copied", "{:.1%}"),
+    "dangling_share": ("Dangling", "{:.1%}"),
+}
+
+
+def print_scores(rows: Mapping[str, Scores]) -> None:
+    """One row for each name: scores, then caption statistics, then how they were measured."""
+    keys = [key for key in LABELS if any(key in scores.values for scores in rows.values())]
+    values = [
+        [name, *(f"{100 * scores.values[key]:.1f}" if key in scores.values else "-" for key in keys)]
+        for name, scores in rows.items()
+    ]
+    print_table(["Scores ×100", *(LABELS[key] for key in keys)], values)
+
+    shown = {
+        key: style for key, style in _STATISTICS.items() if any(key in s.statistics for s in rows.values())
+    }
+    statistics = [
+        [
+            name,
+            *(
+                form.format(s.statistics[key]) if key in s.statistics else "-"
+                for key, (_, form) in shown.items()
+            ),
+        ]
+        for name, s in rows.items()
+    ]
+    print_table(["Captions", *(label for label, _ in shown.values())], statistics)
+
+    print_signatures({name: scores.signature for name, scores in rows.items()})
+    for metric, reason in dict.fromkeys(item for scores in rows.values() for item in scores.skipped.items()):
+        print(f"No {metric.upper()}: {reason}.")
+
+
+def print_signatures(signatures: Mapping[str, Mapping[str, object]]) -> None:
+    """What all have in common, once; then what is each one's own."""
+    items = {
+        name: [f"{key}={value}" for key, value in signature.items() if value is not None]
+        for name, signature in signatures.items()
+    }
+    shared = [item for item in next(iter(items.values()), []) if all(item in own for own in items.values())]
+    print_text(f"Signature: {' '.join(shared)}")
+    for name, own in items.items():
+        if rest := [item for item in own if item not in shared]:
+            print_text(f"  {name}: {' '.join(rest)}")
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], numbers: bool = True) -> None:
+    """Long names are folded, so that no number is ever cut short."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, int(not numbers)))
+    table.add_column(headings[0], overflow="fold")
+    for heading in headings[1:]:
+        table.add_column(heading, justify="right" if numbers else "left", no_wrap=numbers, overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    _console().print(table, "")
+
+
+def print_text(text: str) -> None:
+    _console().print(text)
+
+
+def _console() -> Console:
+    console = Console(markup=False, emoji=False, highlight=False)  # Names are the user's text.
+    console.width = max(console.width, 80)
+    return console
