@@ -1,0 +1,1 @@
+"""Caption files in, images with their captions and splits out."""

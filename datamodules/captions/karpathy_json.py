@@ -1,0 +1,34 @@
+"""Karpathy's dataset_coco.json, dataset_flickr8k.json and dataset_flickr30k.json."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from datamodules.captions.records import CaptionedImage, parse_captions, parse_file, parse_id, parse_split
+from datamodules.errors import DataError
+
+
+def read_karpathy(images: list[Any], path: Path) -> Iterator[CaptionedImage]:
+    for number, image in enumerate(images):
+        place = f"{path}, images[{number}]"
+        if not isinstance(image, dict) or not isinstance(image.get("sentences"), list):
+            raise DataError(f'{place}: expected an object with "filename" and a list of "sentences".')
+        file = parse_file(image.get("filename"), place)
+        ids = [image[key] for key in ("cocoid", "imgid", "id") if image.get(key) is not None]
+        yield CaptionedImage(
+            id=parse_id(ids[0], place) if ids else file,
+            file=f"{image['filepath']}/{file}" if image.get("filepath") else file,
+            captions=parse_captions([_text(sentence, place) for sentence in image["sentences"]], place),
+            split=parse_split(image.get("split"), place),
+            place=place,
+        )
+
+
+def _text(sentence: object, place: str) -> object:
+    if not isinstance(sentence, dict):
+        return sentence
+    if "raw" in sentence:
+        return sentence["raw"]
+    if isinstance(sentence.get("tokens"), list):
+        return " ".join(map(str, sentence["tokens"]))
+    raise DataError(f'{place}: a sentence has neither "raw" nor "tokens".')

@@ -1,0 +1,56 @@
+"""What every caption reader returns, and the rules for fields that the formats share."""
+
+import re
+from dataclasses import dataclass
+
+from datamodules.errors import DataError
+
+SPLITS = ("train", "restval", "val", "test")
+SPLIT_SYNONYMS = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
+
+
+@dataclass(frozen=True, slots=True)
+class CaptionedImage:
+    id: int | str
+    file: str
+    captions: tuple[str, ...]
+    split: str | None = None
+    place: str = ""  # The file and line that first name it, for messages.
+
+
+def parse_id(value: object, place: str) -> int | str:
+    """42, "42" and a spreadsheet's 42.0 are one id."""
+    if type(value) is int:
+        return value
+    if not isinstance(value, str | float) or not (text := str(value).strip()):
+        raise DataError(f"{place}: the image's id should be a number or a name, but is {value!r:.60}.")
+    number = re.fullmatch(r"([0-9]{1,40})(\.0+)?", text)
+    return int(number[1]) if number else text
+
+
+def parse_file(value: object, place: str) -> str:
+    if type(value) is int:
+        return str(value)
+    if not isinstance(value, str) or not value.strip():
+        raise DataError(f"{place}: the image's file name is missing (found {value!r:.60}).")
+    return value.strip().replace("\\", "/").removeprefix("./")
+
+
+def parse_captions(value: object, place: str) -> tuple[str, ...]:
+    """One caption or a list of them, without the blank ones."""
+    captions = []
+    for item in value if isinstance(value, list) else [value]:
+        if item is not None and not isinstance(item, str):
+            raise DataError(f"{place}: a caption should be text, but is {item!r:.60}.")
+        if item and (caption := item.strip()):
+            # JSON can hold half of an emoji, which no file can be written with.
+            captions.append(caption if caption.isascii() else caption.encode(errors="ignore").decode())
+    return tuple(captions)
+
+
+def parse_split(value: object, place: str) -> str | None:
+    name = "" if value is None else str(value).strip().lower()
+    name = SPLIT_SYNONYMS.get(name, name)
+    if name and name not in SPLITS:
+        raise DataError(f"{place}: {value!r:.60} is not a split. Use {', '.join(SPLITS)}.")
+    return name or None

@@ -1,0 +1,59 @@
+"""From caption files to the images that a dataset will hold."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from datamodules.captions import splits
+from datamodules.captions.cleaning import clean
+from datamodules.captions.reading import read_captions
+from datamodules.captions.records import CaptionedImage
+from datamodules.errors import DataError
+from datamodules.limits import MAX_CAPTION_CHARACTERS
+from datamodules.problems import counted, listed
+
+log = logging.getLogger(__name__)
+
+
+def select_images(
+    files: Sequence[Path], lists: Mapping[str, Path], random_split: bool, seed: int, limit: int | None
+) -> tuple[list[CaptionedImage], list[str]]:
+    """The usable images, each with its split, and a line for each one that is not usable."""
+    if lists and random_split:
+        raise DataError("Give either split lists or --random-split, not both.")
+    images = read_captions(files)
+    has_splits = any(image.split for image in images)
+    if not (lists or has_splits or random_split):
+        lists = splits.lists_beside(Path(files[0]))
+    if lists:
+        images = splits.split_by_lists(images, lists)
+    elif random_split or (not has_splits and any(image.captions for image in images)):
+        images = splits.split_at_random(images, seed)
+    else:
+        images = splits.split_as_given(images)
+    return _usable(splits.first_of_each_split(images, limit) if limit else images)
+
+
+def _usable(images: Sequence[CaptionedImage]) -> tuple[list[CaptionedImage], list[str]]:
+    usable, problems, wordless = [], [], []
+    for image in images:
+        if any(len(caption) > MAX_CAPTION_CHARACTERS for caption in image.captions):
+            problems.append(
+                f"{image.place}: {image.file} has a caption of over {MAX_CAPTION_CHARACTERS:,} characters"
+            )
+            continue
+        if image.split in ("train", "restval") and not all(map(clean, image.captions)):
+            wordless += [
+                f"{image.place}: {caption!r:.60}" for caption in image.captions if not clean(caption)
+            ]
+            image = replace(image, captions=tuple(filter(clean, image.captions)))
+        if image.captions or image.split == "test":
+            usable.append(image)
+        else:
+            problems.append(f"{image.place}: {image.file} has no caption with a word in it")
+    if wordless:
+        log.warning(
+            "Left out %s with no letters:\n%s", counted(len(wordless), "training caption"), listed(wordless)
+        )
+    return usable, problems

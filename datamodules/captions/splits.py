@@ -1,0 +1,110 @@
+"""Gives each image its split: from lists, else from the caption file, else by a seeded draw."""
+
+import hashlib
+import logging
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from datamodules.captions.records import CaptionedImage
+from datamodules.errors import DataError
+from datamodules.file_names import NameIndex
+from datamodules.problems import counted, listed
+from datamodules.text_files import read_text
+
+log = logging.getLogger(__name__)
+
+FLICKR8K_LISTS = {"train": "trainimages.txt", "val": "devimages.txt", "test": "testimages.txt"}
+MOST_HELD_OUT = 5_000
+
+
+def lists_beside(caption_file: Path) -> dict[str, Path]:
+    """Flickr8k's Flickr_8k.trainImages.txt and its fellows, or else all of train.txt, val.txt and test.txt."""
+    files = {path.name.lower(): path for path in caption_file.parent.iterdir()}
+    flickr8k = {split: files.get(f"flickr_8k.{name}") for split, name in FLICKR8K_LISTS.items()}
+    plain = {split: files.get(f"{split}.txt") for split in FLICKR8K_LISTS}
+    if any(flickr8k.values()):
+        return {split: path for split, path in flickr8k.items() if path}
+    found = {split: path for split, path in plain.items() if path and path != caption_file}
+    return found if len(found) == len(plain) else {}
+
+
+def split_by_lists(images: Sequence[CaptionedImage], lists: Mapping[str, Path]) -> list[CaptionedImage]:
+    """With a training list, images in no list are left out. Without one they train, as in Karpathy's split."""
+    listed_as = _read_lists(images, lists)
+    log.info("Splits from %s.", ", ".join(map(str, lists.values())))
+    kept = []
+    for image in images:
+        if image.file in listed_as:
+            kept.append(replace(image, split=listed_as[image.file]))
+        elif image.split in ("val", "test") and image.split not in lists:
+            kept.append(image)
+        elif "train" not in lists:
+            kept.append(replace(image, split="train" if image.split in (None, "train") else "restval"))
+    if len(kept) < len(images):
+        log.info("Left out %s that no list names.", counted(len(images) - len(kept), "image"))
+    return kept
+
+
+def _read_lists(images: Sequence[CaptionedImage], lists: Mapping[str, Path]) -> dict[str, str]:
+    files = NameIndex(image.file for image in images)
+    by_id = {str(image.id): [image.file] for image in images}
+    listed_as: dict[str, str] = {}
+    problems = []
+    for split, path in lists.items():
+        lines = [line.strip().strip('",;').strip() for line in read_text(path).split("\n")]
+        names = [(number, name) for number, name in enumerate(lines, 1) if name]
+        if not names:
+            problems.append(f"{path} names no images")
+        for number, name in names:
+            # A number may be one image's file name and another's id; then it is ambiguous.
+            found = list({*files.matches(name), *by_id.get(name, [])})
+            if len(found) > 1:
+                problems.append(f"{path}, line {number}: {name} could be {' or '.join(sorted(found)[:3])}")
+            elif not found and not (number == names[0][0] and _is_heading(name)):
+                problems.append(f"{path}, line {number}: {name:.80} is not in the caption files")
+            elif found and (other := listed_as.setdefault(found[0], split)) != split:
+                problems.append(f"{path}, line {number}: {name} is also in {lists[other]}")
+    if problems:
+        raise DataError(f"The split lists need one image's file name or id on each line:\n{listed(problems)}")
+    return listed_as
+
+
+def _is_heading(line: str) -> bool:
+    return bool(re.fullmatch(r"(image|file)?[ _]?(name|id|path)?s?", line.lower()))
+
+
+def split_as_given(images: Sequence[CaptionedImage]) -> list[CaptionedImage]:
+    if unsplit := [f"{image.place}: {image.file}" for image in images if not image.split and image.captions]:
+        raise DataError(
+            f"Some images have a split and these have none:\n{listed(unsplit)}\n"
+            "Give them one, or use --val-list and --test-list, or --random-split."
+        )
+    return [image if image.split else replace(image, split="test") for image in images]
+
+
+def split_at_random(images: Sequence[CaptionedImage], seed: int) -> list[CaptionedImage]:
+    """A tenth each for validation and test. The draw does not depend on the order of the file's rows."""
+    files = [image.file for image in images]
+    files.sort(key=lambda file: hashlib.sha256(f"{seed} {file}".encode()).digest())
+    size = min(max(len(files) // 10, 1), MOST_HELD_OUT) if len(files) >= 3 else 0
+    held_out = dict.fromkeys(files[:size], "val") | dict.fromkeys(files[size : 2 * size], "test")
+    log.info(
+        "Made a random split with seed %d: %d train, %d val, %d test. To choose, use --val-list and --test-list.",
+        *(seed, len(files) - 2 * size, size, size),
+    )
+    return [replace(image, split=held_out.get(image.file, "train")) for image in images]
+
+
+def first_of_each_split(images: Sequence[CaptionedImage], limit: int) -> list[CaptionedImage]:
+    """restval counts as train."""
+    seen: Counter[str | None] = Counter()
+    kept = []
+    for image in images:
+        split = "train" if image.split == "restval" else image.split
+        seen[split] += 1
+        if seen[split] <= limit:
+            kept.append(image)
+    return kept

@@ -1,0 +1,88 @@
+"""A finished dataset folder, for reading."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import lmdb
+import numpy as np
+import xxhash
+
+from datamodules.captions.records import SPLITS
+from datamodules.errors import DataError
+from datamodules.features.record import Features
+from datamodules.store.index import INDEX_ROW, fingerprint_of
+from datamodules.store.manifest import IMAGES, INDEX, MANIFEST, Manifest, checksum_of, damaged
+from datamodules.store.reader import ShardReader, reader_of
+
+__all__ = ["Dataset", "Features", "ImageRecord", "Manifest"]
+
+
+@dataclass(frozen=True, slots=True)
+class ImageRecord:
+    id: int | str  # For COCO results files: the COCO id, else the caption file's own id, else the file name.
+    file: str  # Relative to the image folder.
+    split: str
+    captions: tuple[str, ...]  # Empty for an image that is only to be captioned.
+    tokenised: tuple[str, ...]  # Each caption's cleaned words, joined by spaces.
+
+
+class Dataset:
+    """Never writes or locks. It may be pickled or forked: each process opens the LMDB on its first read."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).absolute()
+        self.manifest = Manifest.read(Path(path))
+        for (
+            name,
+            size,
+        ) in self.manifest.sizes.items():  # Reading a mapped file past its end kills the process.
+            if not (self.path / name).is_file():
+                raise damaged(self.path, f"{name} is missing")
+            if (actual := (self.path / name).stat().st_size) != size:
+                raise damaged(self.path, f"{name} has {actual:,} bytes instead of {size:,}")
+        for name, checksum in self.manifest.checksums.items():
+            if checksum_of(self.path / name) != checksum:
+                raise damaged(self.path, f"{name} has changed")
+        self._index = np.fromfile(self.path / INDEX, INDEX_ROW)
+        if fingerprint_of(self.manifest.checksums[IMAGES], self._index) != self.manifest.fingerprint:
+            raise damaged(self.path, f"{MANIFEST} has changed")
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("path", "manifest", "_index")}
+
+    @cached_property
+    def images(self) -> list[ImageRecord]:
+        return json.loads((self.path / IMAGES).read_bytes(), object_hook=_image_record)
+
+    @cached_property
+    def _readers(self) -> list[ShardReader]:
+        return [reader_of(self.path / name) for name in self.manifest.shards]
+
+    def indices(self, split: str) -> list[int]:
+        """ "train" includes restval."""
+        if split not in SPLITS:
+            raise DataError(f"{split!r} is not a split. Use {', '.join(SPLITS)}.")
+        wanted = ("train", "restval") if split == "train" else (split,)
+        return [index for index, image in enumerate(self.images) if image.split in wanted]
+
+    def features(self, index: int) -> Features:
+        """Checked against their checksum on every read, which costs far less than the read."""
+        shard, key, checksum = self._index[index].item()
+        try:
+            record = self._readers[shard].get(key)
+        except lmdb.Error as error:
+            raise damaged(self.path, f"{self.manifest.shards[shard]} cannot be read ({error})") from error
+        if record is None or xxhash.xxh3_64_intdigest(record) != checksum:
+            raise damaged(self.path, f"the features of {self.images[index].file} have changed")
+        return Features.from_bytes(record)
+
+
+def _image_record(fields: dict[str, Any]) -> ImageRecord:
+    captions, tokenised = tuple(fields["captions"]), tuple(fields["tokenised"])
+    return ImageRecord(fields["id"], fields["file"], fields["split"], captions, tokenised)

@@ -1,0 +1,1 @@
+"""Where features come from: extractors, and files made elsewhere."""

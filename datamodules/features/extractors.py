@@ -1,0 +1,86 @@
+"""Builds an extractor from the user's options, or again from a saved description."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from datamodules.errors import DataError
+from datamodules.features.extractor import Extractor
+from datamodules.features.pixels import PixelExtractor
+
+DESCRIPTION_VERSION = 1
+OPTIONS_OF_KIND = {
+    "pixels": {"grid"},
+    "timm": {"layer", "grid", "image_size", "weights"},
+    "dinov2": {"grid", "image_size", "weights"},
+    "detr": {"regions", "image_size", "weights"},
+}
+
+
+def extractor_options(backbone: str, **given: Any) -> dict[str, Any]:
+    """The part of a description that the user chooses. Loads nothing."""
+    kind = _kind_of(backbone)
+    given = {name: value for name, value in given.items() if value is not None}
+    for name in sorted(given.keys() - OPTIONS_OF_KIND[kind]):
+        raise DataError(f"--{name.replace('_', '-')} does not apply to --backbone {backbone}; leave it out.")
+    if "weights" in given:
+        if not Path(given["weights"]).exists():
+            raise DataError(f"--weights {given['weights']}: no such file or folder.")
+        given["weights"] = str(Path(given["weights"]).absolute())
+    return {"version": DESCRIPTION_VERSION, "kind": kind, "backbone": backbone} | given
+
+
+def _kind_of(backbone: str) -> str:
+    if backbone == "pixels":
+        return "pixels"
+    if "/" not in backbone or ":" in backbone:
+        return "timm"
+    for kind in ("dinov2", "detr"):
+        if kind in backbone.lower():
+            return kind
+    raise DataError(
+        f"--backbone {backbone} is not known. Give a timm name (resnet50.a1_in1k, hf-hub:OWNER/NAME), "
+        "facebook/dinov2-small, facebook/detr-resnet-50 or pixels. Local weights go in --weights."
+    )
+
+
+def load_extractor(description: dict[str, Any] | None) -> Extractor:
+    """Refuses weights other than those described: a model would read their features as noise."""
+    if description is None:
+        raise DataError(
+            "The training features were imported, so there is no extractor to make them for new images. "
+            "Import the new images' features with `guidecap prepare --features`, then use `evaluate --data`."
+        )
+    if description.get("version") != DESCRIPTION_VERSION or description.get("kind") not in OPTIONS_OF_KIND:
+        raise DataError("These features were made by a newer guidecap. Upgrade it.")
+    expected = description.get("weights_checksum")
+    if expected and (moved := os.environ.get("GUIDECAP_WEIGHTS")):
+        description = description | {"weights": moved}
+    if (weights := description.get("weights")) and not Path(weights).exists():
+        raise DataError(f"The extractor's weights are not at {weights}. Set GUIDECAP_WEIGHTS to their path.")
+    extractor = _build(description)
+    if expected and extractor.description["weights_checksum"] != expected:
+        raise DataError(
+            f"The weights of {weights or description['backbone']} are not those that made the training "
+            "features. Set GUIDECAP_WEIGHTS to the path of the original ones."
+        )
+    return extractor
+
+
+def _build(description: dict[str, Any]) -> Extractor:
+    if description["kind"] == "pixels":
+        return PixelExtractor(description)
+    from datamodules.features.timm_grid import TimmExtractor
+
+    return TimmExtractor(description)
+
+
+def same_features(a: dict[str, Any] | None, b: dict[str, Any] | None) -> bool:
+    """Two sets of imported features count as the same: nothing is known that could tell them apart."""
+    return _identity(a) == _identity(b)
+
+
+def _identity(description: dict[str, Any] | None) -> dict[str, Any] | None:
+    # The checksum and the transform say all that these do.
+    spelling = ("weights", "backbone", "image_size")
+    return description and {key: value for key, value in description.items() if key not in spelling}

@@ -1,0 +1,115 @@
+"""Features extracted from a folder of images."""
+
+import os
+from collections.abc import Container, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from datamodules.captions.records import CaptionedImage
+from datamodules.errors import DataError
+from datamodules.features.extractor import BATCH_SIZE
+from datamodules.features.extractors import load_extractor
+from datamodules.features.source import Found, key_of
+from datamodules.file_names import NameIndex
+from datamodules.images import image_names, open_image
+from datamodules.progress import track
+
+THREADS = min(8, os.cpu_count() or 1)
+
+
+def locate_images(
+    images: Sequence[CaptionedImage], folder: Path
+) -> tuple[list[CaptionedImage], dict[int, str]]:
+    """The images under the names that they have in the folder, and why some positions have none."""
+    if not folder.is_dir():
+        raise DataError(f"--images {folder}: no such folder.")
+    index = NameIndex(image_names(folder))
+    located, absent = [], {}
+    for position, image in enumerate(images):
+        matches = index.matches(image.file)
+        if not matches and _lies_within(folder, image.file):  # A hidden file, or an unusual extension.
+            matches = [image.file]
+        if len(matches) != 1:
+            reason = f"could be {' or '.join(matches[:3])}" if matches else "is not"
+            absent[position] = f"{image.place}: {image.file} {reason} in {folder}"
+        located.append(image if position in absent else replace(image, file=matches[0]))
+    return located, absent
+
+
+def _lies_within(folder: Path, name: str) -> bool:
+    inside = not name.startswith("/") and ".." not in name.split("/")
+    return inside and os.path.isfile(folder / name)  # noqa: PTH113 (Path.is_file raises on a long name)
+
+
+class ImageFolder:
+    def __init__(self, images: Sequence[CaptionedImage], folder: Path, options: dict[str, Any]) -> None:
+        self.folder, self.settings = folder, options
+        self.images: Sequence[CaptionedImage]
+        self.images, absent = locate_images(images, folder)
+        self._keys: dict[int, bytes] = {}
+        for position, image in enumerate(self.images):
+            try:
+                if position not in absent:
+                    self._keys[position] = key_of(image.file, (folder / image.file).stat().st_size)
+            except OSError as error:  # A dangling link
+                absent[position] = f"{image.place}: {error.filename}: {error.strerror}"
+        self.missing = [absent[position] for position in sorted(absent)]
+
+    def stamp(self) -> str:
+        return key_of(*self._keys.values()).hex()
+
+    def start(self) -> dict[str, Any]:
+        self._extractor = load_extractor(self.settings)
+        size = self._extractor.description["transform"]
+        self._extractor.encode([np.zeros((size["height"], size["width"], 3), np.uint8)])  # Options fail here.
+        return self._extractor.description
+
+    def other_problems(self) -> list[str]:
+        with ThreadPoolExecutor(THREADS) as pool:
+            problems = track(
+                pool.map(self._problem, self._keys), "Checking the other images", len(self._keys)
+            )
+            return [problem for problem in problems if problem]
+
+    def _problem(self, position: int) -> str | None:
+        try:
+            open_image(self.folder / self.images[position].file)
+        except DataError as error:
+            return f"{self.images[position].place}: {error}"
+        return None
+
+    def read(self, positions: Sequence[int], stored: Container[bytes]) -> Iterator[Found | str]:
+        # The last bits of a network's output can depend on its batch, so batches depend on position alone.
+        present = (position for position in positions if position in self._keys)
+        with ThreadPoolExecutor(THREADS) as pool:
+            waiting: dict[int, Future[np.ndarray]] = {}
+            for _, group in groupby(present, lambda position: position // BATCH_SIZE):
+                batch = list(group)
+                if all(self._keys[position] in stored for position in batch):
+                    yield from (Found(at, self._keys[at], None, self.images[at].place) for at in batch)
+                    continue
+                loading = {position: pool.submit(self._load, position) for position in batch}
+                yield from self._encode(waiting)  # The next batch loads meanwhile.
+                waiting = loading
+            yield from self._encode(waiting)
+
+    def _load(self, position: int) -> np.ndarray:
+        return self._extractor.resize(open_image(self.folder / self.images[position].file))
+
+    def _encode(self, batch: dict[int, Future[np.ndarray]]) -> Iterator[Found | str]:
+        pictures = {}
+        for position, picture in batch.items():
+            try:
+                pictures[position] = picture.result()
+            except DataError as error:
+                yield f"{self.images[position].place}: {error}"
+        if pictures:
+            for position, features in zip(
+                pictures, self._extractor.encode([*pictures.values()]), strict=True
+            ):
+                yield Found(position, self._keys[position], features, self.images[position].place)

@@ -1,0 +1,64 @@
+"""What extractors with weights share: the device, normalisation, grids, and the identity of the weights."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import xxhash
+from torch import Tensor, nn
+from torch.nn import functional
+
+from datamodules.errors import DataError
+from datamodules.features.extractor import Extractor
+from datamodules.features.record import Features, grid_boxes
+
+
+class NetworkExtractor(Extractor):
+    def __init__(self, model: nn.Module, options: dict[str, Any], transform: dict[str, Any]) -> None:
+        # A saved description's own transform wins over whatever the library would choose today.
+        self.description = {"transform": transform} | options | {"weights_checksum": _checksum(model)}
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.model: Any = model.eval().requires_grad_(False).to(self.device)
+
+    def _normalised(self, pictures: Sequence[np.ndarray]) -> Tensor:
+        transform = self.description["transform"]
+        mean, deviation = (torch.tensor(transform[key], device=self.device) for key in ("mean", "std"))
+        pixels = torch.from_numpy(np.stack(pictures)).to(self.device)
+        return ((pixels / 255 - mean) / deviation).permute(0, 3, 1, 2)
+
+    def _grid_features(self, maps: Tensor, pooled: Tensor) -> list[Features]:
+        """maps: (images, width, rows, columns); pooled: (images, pooled width)."""
+        if grid := self.description.get("grid"):
+            if grid > min(maps.shape[2:]):
+                raise DataError(
+                    f"--grid {grid} is finer than the {maps.shape[2]}×{maps.shape[3]} map of "
+                    f"{self.description['backbone']}. Use a smaller --grid or a larger --image-size."
+                )
+            maps = functional.adaptive_avg_pool2d(maps, grid)
+        boxes = grid_boxes(*maps.shape[2:])
+        regions = maps.flatten(2).transpose(1, 2).contiguous().cpu().numpy()
+        try:
+            return [
+                Features.checked(*pair, boxes) for pair in zip(regions, pooled.cpu().numpy(), strict=True)
+            ]
+        except DataError as error:
+            raise DataError(
+                f"{self.description['backbone']}: {error}. Try --grid or another --layer."
+            ) from None
+
+
+def _checksum(model: nn.Module) -> str:
+    """Of the values alone, in no order, because libraries rename their layers."""
+    arrays = (parameter.detach().contiguous().numpy() for parameter in model.parameters())
+    return xxhash.xxh3_64_hexdigest(b"".join(sorted(xxhash.xxh3_64_digest(array.data) for array in arrays)))
+
+
+def weights_error(options: dict[str, Any], error: Exception) -> DataError:
+    reason = " ".join(str(error).split())[:300]
+    if options.get("weights"):
+        return DataError(f"{options['weights']} does not hold weights for {options['backbone']}: {reason}")
+    return DataError(
+        f"Could not fetch the weights of {options['backbone']}: {reason}\n"
+        "Check the name. With no network, fetch them once elsewhere into a shared HF_HOME, or use --weights."
+    )

@@ -1,0 +1,94 @@
+"""A grid from any layer of any timm model, and the vector that its classifier would see."""
+
+import math
+from collections.abc import Sequence
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from torch import Tensor, nn
+
+from datamodules.errors import DataError
+from datamodules.features.network import NetworkExtractor, weights_error
+from datamodules.features.record import Features
+
+
+class TimmExtractor(NetworkExtractor):
+    def __init__(self, options: dict[str, Any]) -> None:
+        model = _load_model(options)
+        config = timm.data.resolve_model_data_config(model)
+        transform = {
+            "height": options.get("image_size") or config["input_size"][1],
+            "width": options.get("image_size") or config["input_size"][2],
+            "interpolation": config["interpolation"],
+            "mean": list(config["mean"]),
+            "std": list(config["std"]),
+        }
+        super().__init__(model, options, transform)
+        self._tapped: object = None
+        if layer := options.get("layer"):
+            _find_layer(model, layer, options["backbone"]).register_forward_hook(self._tap)
+
+    def _tap(self, _module: nn.Module, _inputs: object, output: object) -> None:
+        self._tapped = (
+            output.clone() if isinstance(output, Tensor) else None
+        )  # The next layer may work in place.
+
+    @torch.inference_mode()
+    def encode(self, pictures: Sequence[np.ndarray]) -> list[Features]:
+        try:
+            last = self.model.forward_features(self._normalised(pictures))
+            pooled = self.model.forward_head(last, pre_logits=True).flatten(1)
+        except (AssertionError, RuntimeError) as error:
+            size = "×".join(map(str, pictures[0].shape[:2]))
+            raise DataError(f"{self.description['backbone']} failed on {size} pictures: {error}") from error
+        return self._grid_features(
+            self._as_map(self._tapped if self.description.get("layer") else last), pooled
+        )
+
+    def _as_map(self, output: object) -> Tensor:
+        """(images, width, rows, columns), from any of timm's layouts."""
+        if isinstance(output, Tensor) and output.ndim == 4:
+            # Pictures are square, so the two equal axes are the grid; the model's word settles a tie.
+            _, first, second, third = output.shape
+            declared = getattr(self.model, "output_fmt", None) == "NHWC"
+            channels_last = first == second and (second != third or declared)
+            return output.permute(0, 3, 1, 2) if channels_last else output
+        if isinstance(output, Tensor) and output.ndim == 3:
+            tokens = output[:, getattr(self.model, "num_prefix_tokens", 0) :]
+            side = math.isqrt(tokens.shape[1])
+            if side * side == tokens.shape[1]:
+                return tokens.transpose(1, 2).unflatten(2, (side, side))
+        layer = self.description.get("layer") or "The last layer"
+        raise DataError(f"{layer} of {self.description['backbone']} gives no grid. Choose another --layer.")
+
+
+def _load_model(options: dict[str, Any]) -> nn.Module:
+    name, weights = options["backbone"], options.get("weights")
+    extra: dict[str, Any] = {}
+    if ":" not in name:  # hf-hub: and local-dir: names are not in timm's list.
+        architecture, _, tag = name.partition(".")
+        known = timm.list_pretrained()
+        if not timm.is_model(architecture) or (tag and name not in known):
+            close = get_close_matches(name, known if tag else timm.list_models(), n=3)
+            hint = f"Did you mean {' or '.join(close)}?" if close else "timm.list_pretrained() has the names."
+            raise DataError(f"--backbone {name} is not a timm model. {hint}")
+        config = timm.models.get_pretrained_cfg(name)
+        if options.get("image_size") and config and config.fixed_input_size:
+            extra["img_size"] = options["image_size"]
+    if weights:
+        extra["pretrained_cfg_overlay"] = {"file": weights, "custom_load": weights.endswith(".npz")}
+    try:
+        return timm.create_model(name, pretrained=True, num_classes=0, **extra)
+    except Exception as error:  # The hub, safetensors and torch each raise their own kinds.
+        raise weights_error(options, error) from error
+
+
+def _find_layer(model: nn.Module, layer: str, backbone: str) -> nn.Module:
+    layers = dict(model.named_modules())
+    if layer not in layers:
+        choices = get_close_matches(layer, layers, n=5) or [name for name, _ in model.named_children()]
+        raise DataError(f"--layer {layer}: {backbone} has no such layer. Try one of {', '.join(choices)}.")
+    return layers[layer]

@@ -1,0 +1,49 @@
+"""Matching the name that one file gives an image with the name that another gives it."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+
+EXTENSION = re.compile(r"\.[a-z][a-z0-9]{1,4}$")
+NUMBERED = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)")
+
+
+class NameIndex:
+    """Finds names that differ in folder, letter case, Unicode form, a left-off extension or COCO's padding."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._by_stem: dict[str, list[str]] = defaultdict(list)
+        for name in names:
+            self._by_stem[_stem(_folded(name))].append(name)
+
+    def matches(self, name: str) -> list[str]:
+        """The closest names; more than one means that the name is ambiguous."""
+        wanted = _folded(name)
+        candidates = self._by_stem.get(_stem(wanted), [])
+        if name in candidates:
+            return [name]
+        closeness = {candidate: _closeness(wanted, _folded(candidate)) for candidate in candidates}
+        best = max(closeness.values(), default=0)
+        return [candidate for candidate in candidates if closeness[candidate] == best > 0]
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
+
+
+def _stem(name: str) -> str:
+    stem = EXTENSION.sub("", name.rpartition("/")[2])
+    number = NUMBERED.fullmatch(stem)
+    return number[1] if number else stem
+
+
+def _closeness(wanted: str, candidate: str) -> int:
+    """0 for another image. cats/1.jpg is not dogs/1.jpg, and 1.jpg is neither 1.png nor 001.jpg."""
+    bare = not (EXTENSION.search(wanted) and EXTENSION.search(candidate))
+    if bare:
+        wanted, candidate = EXTENSION.sub("", wanted), EXTENSION.sub("", candidate)
+    shorter, longer = sorted((wanted, candidate), key=len)
+    if f"/{longer}".endswith(f"/{shorter}"):
+        return 1 + len(shorter) + (shorter == longer)
+    return int(bare and "/" not in shorter)

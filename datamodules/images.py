@@ -1,0 +1,91 @@
+"""Image files, opened as a person sees them."""
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from datamodules.errors import DataError
+from datamodules.limits import MAX_PIXELS
+
+SUFFIXES = frozenset(
+    {
+        ".jpg",
+        ".jpeg",
+        ".jpe",
+        ".jfif",
+        ".png",
+        ".webp",
+        ".bmp",
+        ".gif",
+        ".tif",
+        ".tiff",
+        ".ppm",
+        ".pgm",
+        ".avif",
+    }
+)
+SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS decides.
+
+
+def open_image(path: Path) -> Image.Image:
+    """The picture upright and in 8-bit RGB, with white behind anything transparent."""
+    too_large = f"{path} has more than {MAX_PIXELS:,} pixels; scale it down."
+    try:
+        with Image.open(path) as image:
+            if image.format == "EPS":  # Pillow would hand it to Ghostscript to run.
+                raise UnidentifiedImageError
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            return _as_rgb(ImageOps.exif_transpose(image))
+    except Image.DecompressionBombError:
+        raise DataError(too_large) from None
+    except UnidentifiedImageError:
+        raise DataError(f"{path} is not an image in a known format (such as JPEG, PNG or WebP).") from None
+    except Exception as error:  # Pillow's decoders raise many kinds.
+        reason = getattr(error, "strerror", None) or error
+        raise DataError(f"{path} cannot be read: {reason}.") from error
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255, which leaves a white picture.
+        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
+        peak = float(values.max())
+        white = 65535 if image.mode.startswith("I;16") or peak > 255 else 255 if peak > 1 else 1
+        image = Image.fromarray(np.rint(values.clip(0) * (255 / max(white, peak))).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def find_images(paths: Sequence[Path]) -> list[Path]:
+    """The given files, and the images at any depth of the given folders."""
+    found: list[Path] = []
+    for path in paths:
+        if not path.exists():
+            raise DataError(f"{path}: no such file or folder.")
+        found += [path / name for name in image_names(path)] if path.is_dir() else [path]
+    if not found:
+        raise DataError(f"No images (such as .jpg, .png or .webp) in {', '.join(map(str, paths))}.")
+    return list(dict.fromkeys(found))
+
+
+def image_names(folder: Path) -> Iterator[str]:
+    """Paths relative to the folder. Links to folders are followed, once each."""
+    visited = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        place = Path(parent)
+        if place.resolve() in visited:
+            folders.clear()
+            continue
+        visited.add(place.resolve())
+        folders[:] = sorted(name for name in folders if name[0] != "." and name not in SYSTEM_FOLDERS)
+        prefix = "".join(f"{part}/" for part in place.relative_to(folder).parts)
+        for name in sorted(files):
+            if name[0] != "." and name[name.rfind(".") :].lower() in SUFFIXES:
+                yield prefix + name

@@ -1,0 +1,164 @@
+"""`guidecap prepare`: from caption files and images or features to a dataset folder."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from datamodules.captions.records import SPLITS, CaptionedImage
+from datamodules.captions.selection import select_images
+from datamodules.dataset import Dataset
+from datamodules.errors import DataError
+from datamodules.features.extractors import extractor_options
+from datamodules.features.image_folder import ImageFolder
+from datamodules.features.source import Source
+from datamodules.problems import counted, listed
+from datamodules.store.building import Build
+from datamodules.store.manifest import FEATURES, MANIFEST, Manifest
+from datamodules.store.shards import STARTED, Shard, parse_shard, read_note
+
+log = logging.getLogger(__name__)
+
+DEFAULT_BACKBONE = "resnet50.a1_in1k"
+
+
+def prepare(
+    out: Path,
+    *,
+    captions: Sequence[Path],
+    images: Path | None = None,
+    features: Sequence[Path] = (),
+    backbone: str | None = None,
+    layer: str | None = None,
+    grid: int | None = None,
+    image_size: int | None = None,
+    regions: int | None = None,
+    weights: Path | None = None,
+    train_list: Path | None = None,
+    val_list: Path | None = None,
+    test_list: Path | None = None,
+    random_split: bool = False,
+    seed: int = 0,
+    limit: int | None = None,
+    skip_bad: bool = False,
+    shard: str | None = None,
+) -> Manifest | None:
+    """Makes the dataset, or carries on with it. Returns None while other shards remain."""
+    out = Path(out)
+    own_shard = parse_shard(shard or "0/1")
+    _check_folder(out)
+    choices = {"layer": layer, "grid": grid, "image_size": image_size, "regions": regions, "weights": weights}
+    if features and (backbone or any(choices.values())):
+        raise DataError("--features imports features, so leave out --backbone and the extractor's options.")
+    if not features and not images:
+        raise DataError("Give --images FOLDER to extract features, or --features PATH to import them.")
+    options = extractor_options(backbone or DEFAULT_BACKBONE, **choices)
+
+    lists = {
+        split: path for split, path in (("train", train_list), ("val", val_list), ("test", test_list)) if path
+    }
+    chosen, problems = select_images(captions, lists, random_split, seed, limit)
+    source: Source = ImageFolder(chosen, Path(images or ""), options)
+    problems += source.missing
+    settings = source.settings | {"limit": limit}
+    if "weights" in settings:
+        settings["weights"] = _weights_digest(Path(settings["weights"]))
+    inputs = {"captions or splits": _captions_digest(chosen), "image or feature files": source.stamp()}
+
+    if (out / MANIFEST).exists():
+        manifest = Dataset(out).manifest
+        _refuse_differences(out, manifest.settings, settings, manifest.inputs, inputs)
+        log.info("%s is already prepared.", out)
+        return manifest
+    shards = _shards_to_fill(out, own_shard, settings)
+    if len(source.missing) == len(chosen) or (problems and not skip_bad):
+        _refuse_problems(problems, source)
+    build = Build(out, source, settings, inputs, Path(images) if images else None, problems, skip_bad)
+    for each in shards:
+        build.fill(each)
+    if finished := build.finish(shards[0].count):
+        _announce(out, finished)
+    return finished
+
+
+def _check_folder(out: Path) -> None:
+    if not out.exists() or (out / MANIFEST).exists():
+        return
+    if not out.is_dir():
+        raise DataError(f"{out} is a file. Name a new folder for the dataset.")
+    ours = any(out.glob(f"{FEATURES}/*-of-*"))
+    if not ours and any(path.name != FEATURES and path.name[0] != "." for path in out.iterdir()):
+        raise DataError(f"{out} holds other files. Name a new or empty folder for the dataset.")
+
+
+def _shards_to_fill(out: Path, own: Shard, settings: dict[str, Any]) -> list[Shard]:
+    """Without --shard, whatever is left of all the shards."""
+    count = own.count
+    for path in out.glob(f"{FEATURES}/*/{STARTED}"):
+        if note := read_note(path):
+            _refuse_differences(out, note["settings"], settings, {}, {})
+            count = note["shards"]
+    if own.count == 1:
+        return [Shard(number, count) for number in range(count)]
+    if own.count != count:
+        raise DataError(
+            f"{out} was begun as {counted(count, 'shard')}. Use --shard I/{count}, or no --shard."
+        )
+    return [own]
+
+
+def _refuse_differences(
+    out: Path, old: dict[str, Any], new: dict[str, Any], old_inputs: dict[str, str], inputs: dict[str, str]
+) -> None:
+    differences = [
+        f"--{key.replace('_', '-')} was {old.get(key) or 'not given'}, and is now {new.get(key) or 'not given'}"
+        for key in sorted({*old, *new} - {"kind", "version"})
+        if old.get(key) != new.get(key)
+    ] or [f"the {key} differ" for key in inputs if old_inputs.get(key) != inputs[key]]
+    if differences:
+        raise DataError(
+            f"{out} was made with other settings:\n{listed(differences)}\nName another folder, or remove this one."
+        )
+
+
+def _refuse_problems(problems: list[str], source: Source) -> None:
+    if len(source.missing) == len(source.images):
+        raise DataError(f"No image can be used. Check the paths and the captions:\n{listed(problems)}")
+    problems = problems + source.other_problems()
+    raise DataError(
+        f"{counted(len(problems), 'problem')}:\n{listed(problems)}\n"
+        "Mend them, or add --skip-bad to go on without them and get the whole list in skipped.txt."
+    )
+
+
+def _captions_digest(images: Sequence[CaptionedImage]) -> str:
+    digest = hashlib.sha256()
+    for image in images:
+        digest.update(ascii((image.id, image.file, image.split, image.captions)).encode())
+    return digest.hexdigest()
+
+
+def _weights_digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    for part in sorted(path.glob("*.safetensors")) + sorted(path.glob("*.bin")) if path.is_dir() else [path]:
+        with part.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return f"a file with digest {digest.hexdigest()[:16]}"
+
+
+def _announce(out: Path, manifest: Manifest) -> None:
+    counts = ", ".join(f"{manifest.splits[split]:,} {split}" for split in SPLITS if split in manifest.splits)
+    log.info(
+        "Prepared %s: %s images, up to %d×%d regions each.",
+        out,
+        counts,
+        manifest.max_regions,
+        manifest.region_width,
+    )
+    present = {split.replace("restval", "train") for split in manifest.splits}
+    if absent := [split for split in ("train", "val", "test") if split not in present]:
+        log.warning(
+            "It has no %s images. --val-list, --test-list or --random-split choose others.",
+            " or ".join(absent),
+        )

@@ -1,0 +1,1 @@
+"""The files of a dataset folder. docs/data.md describes the format."""

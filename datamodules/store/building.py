@@ -1,0 +1,171 @@
+"""Fills shards, and finishes the dataset once all of them are done."""
+
+import json
+import logging
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from datamodules.atomic import atomic_file, remove_partial_files, write_json, write_text
+from datamodules.captions.cleaning import clean
+from datamodules.errors import DataError
+from datamodules.features.extractors import same_features
+from datamodules.features.source import Source
+from datamodules.lock import FolderLock
+from datamodules.problems import counted, listed
+from datamodules.progress import Progress
+from datamodules.store.index import INDEX_ROW, fingerprint_of
+from datamodules.store.manifest import FEATURES, FORMAT_VERSION, IMAGES, INDEX, Manifest, checksum_of
+from datamodules.store.shards import DONE, LMDB, STARTED, Shard, read_note
+from datamodules.store.writer import ShardWriter
+
+log = logging.getLogger(__name__)
+
+PROBLEMS = "problems.txt"
+
+
+@dataclass
+class Build:
+    out: Path
+    source: Source
+    settings: dict[str, Any]
+    inputs: dict[str, str]
+    images_folder: Path | None
+    known_problems: list[str]
+    skip_bad: bool
+
+    @cached_property
+    def _extractor(self) -> dict[str, Any] | None:
+        return self.source.start()
+
+    def fill(self, shard: Shard) -> None:
+        if self._done(shard):
+            return
+        folder, extractor = (
+            self.out / shard.folder,
+            self._extractor,
+        )  # Weights load before anything is written.
+        for path in self.out.glob(f"{FEATURES}/*/{STARTED}"):
+            if (other := read_note(path)) and not same_features(other["extractor"], extractor):
+                raise DataError(f"{self.out} was begun with other weights. Use those, or another folder.")
+        with FolderLock(folder) as lock:
+            if self._done(shard):
+                return
+            remove_partial_files(folder)
+            (folder / DONE).unlink(missing_ok=True)
+            note = {"format_version": FORMAT_VERSION, "settings": self.settings, "extractor": extractor}
+            write_json(folder / STARTED, note | {"shards": shard.count})
+            with ShardWriter(folder / LMDB, lock.check) as writer:
+                rows, problems = self._copy(shard, writer)
+            self._report(problems, folder)
+            lock.check()
+            write_json(
+                folder / DONE, note | {"inputs": self.inputs, "rows": rows, "problems": problems}, None
+            )
+
+    def _copy(self, shard: Shard, writer: ShardWriter) -> tuple[list[list[Any]], list[str]]:
+        positions = shard.positions(len(self.source.images))
+        if writer.stored:
+            log.info("Resuming: %s already stored.", counted(len(writer.stored), "image"))
+        found, problems = [], []
+        with Progress("Features", len(positions)) as progress:
+            for item in self.source.read(positions, writer.stored):
+                if isinstance(item, str):
+                    problems.append(item)
+                else:
+                    if item.features and item.key not in writer.stored:
+                        writer.put(item.key, item.features.to_bytes())
+                    found.append((item.position, item.key, item.place, writer.stored[item.key]))
+                progress.advance()
+        usual = Counter(stored[2:] for *_, stored in found).most_common(1)
+        rows = []
+        for position, key, place, stored in found:
+            if stored[2:] == usual[0][0]:
+                rows.append([position, key.hex(), *stored])
+            else:
+                problems.append(
+                    f"{place}: region and global widths {stored[2:]}, where most have {usual[0][0]}"
+                )
+        return rows, problems
+
+    def _report(self, problems: list[str], folder: Path) -> None:
+        (folder / PROBLEMS).unlink(missing_ok=True)
+        if problems and not self.skip_bad:
+            write_text(folder / PROBLEMS, "\n".join(problems) + "\n")
+            raise DataError(
+                f"{counted(len(problems), 'problem')}, all listed in {folder / PROBLEMS}:\n{listed(problems)}\n"
+                "Mend them, or add --skip-bad to go on without them. The features made so far are kept."
+            )
+
+    def _done(self, shard: Shard) -> dict[str, Any] | None:
+        note = read_note(self.out / shard.folder / DONE)
+        current = note and (note["settings"], note["inputs"]) == (self.settings, self.inputs)
+        return note if current and (self.out / shard.folder / LMDB).exists() else None
+
+    def finish(self, count: int) -> Manifest | None:
+        """None while shards remain. Needs no lock: shards that end together write the same files, atomically."""
+        shards = [Shard(number, count) for number in range(count)]
+        notes = [note for shard in shards if (note := self._done(shard))]
+        if len(notes) < count:
+            log.info("%d of %d shards are done. The last one to end finishes the dataset.", len(notes), count)
+            return None
+        rows = sorted([*row, number] for number, note in enumerate(notes) for row in note["rows"])
+        problems = list(
+            dict.fromkeys(self.known_problems + [line for note in notes for line in note["problems"]])
+        )
+        if not rows:
+            raise DataError(f"No image could be used:\n{listed(problems)}")
+        positions, keys, feature_checksums, regions, region_widths, pooled_widths, numbers = zip(
+            *rows, strict=True
+        )
+        alike = all(same_features(note["extractor"], notes[0]["extractor"]) for note in notes)
+        if not alike or len({*zip(region_widths, pooled_widths, strict=True)}) > 1:
+            raise DataError(f"The shards of {self.out} hold different kinds of features. Use a new folder.")
+
+        index = np.array([*zip(numbers, map(bytes.fromhex, keys), feature_checksums, strict=True)], INDEX_ROW)
+        with atomic_file(self.out / INDEX) as file:
+            file.write(index.tobytes())
+        self._write_images(positions)
+        if problems:
+            write_text(self.out / "skipped.txt", "\n".join(problems) + "\n")
+            log.warning(
+                "Went on without these, all listed in %s:\n%s", self.out / "skipped.txt", listed(problems)
+            )
+        files = [(shard.folder / LMDB).as_posix() for shard in shards]
+        checksums = {name: checksum_of(self.out / name) for name in (IMAGES, INDEX)}
+        manifest = Manifest(
+            format_version=FORMAT_VERSION,
+            fingerprint=fingerprint_of(checksums[IMAGES], index),
+            region_width=region_widths[0],
+            pooled_width=pooled_widths[0],
+            max_regions=max(regions),
+            extractor=notes[0]["extractor"],
+            images_folder=str(self.images_folder.resolve()) if self.images_folder else None,
+            splits=dict(Counter(str(self.source.images[position].split) for position in positions)),
+            settings=self.settings,
+            inputs=self.inputs,
+            shards=files,
+            sizes={name: (self.out / name).stat().st_size for name in (IMAGES, INDEX, *files)},
+            checksums=checksums,
+            skipped=len(problems),
+        )
+        manifest.write(self.out)
+        return manifest
+
+    def _write_images(self, positions: tuple[int, ...]) -> None:
+        with atomic_file(self.out / IMAGES) as file:
+            for number, position in enumerate(positions):
+                image = self.source.images[position]
+                record = {
+                    "id": image.id,
+                    "file": image.file,
+                    "split": image.split,
+                    "captions": image.captions,
+                }
+                record["tokenised"] = tuple(map(clean, image.captions))
+                file.write((b",\n" if number else b"[\n") + json.dumps(record).encode())
+            file.write(b"\n]\n")

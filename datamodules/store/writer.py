@@ -1,0 +1,101 @@
+"""Writes one shard's LMDB in durable steps. The caller holds the shard's lock."""
+
+import mmap
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import lmdb
+import xxhash
+
+from datamodules.errors import DataError
+from datamodules.features.record import HEADER
+
+BYTES_PER_COMMIT = 64 * 2**20
+SECONDS_PER_COMMIT = 2.0
+
+
+class Stored(NamedTuple):
+    checksum: int
+    regions: int
+    region_width: int
+    pooled_width: int
+
+
+class ShardWriter:
+    """Two entries for each image: its features under its key, and their checksum under `#` and the key."""
+
+    def __init__(self, path: Path, check_lock: Callable[[], None]) -> None:
+        self.path, self._check_lock = path, check_lock
+        self.stored: dict[bytes, Stored] = {}
+        self._pending: list[tuple[bytes, bytes]] = []
+        self._pending_bytes = 0
+        self._last_commit = time.monotonic()
+
+    def __enter__(self) -> Self:
+        if self.path.exists() and self.path.stat().st_size < 2 * mmap.PAGESIZE:
+            self.path.unlink()  # Stopped while LMDB wrote its two header pages.
+        try:
+            self._environment = lmdb.open(
+                str(self.path), subdir=False, lock=False, map_size=2**28, mode=0o666
+            )
+        except lmdb.Error as error:
+            raise self._failure(error) from error
+        try:
+            self._find_stored()
+        except lmdb.Error as error:
+            self._environment.close()
+            raise self._failure(error) from error
+        return self
+
+    def _find_stored(self) -> None:
+        """A record that does not match its checksum counts as absent, and is made again."""
+        with self._environment.begin(buffers=True) as transaction:
+            for key, record in transaction.cursor():
+                if len(key) == 16:
+                    checksum = transaction.get(b"#" + bytes(key))
+                    if checksum is not None and bytes(checksum) == xxhash.xxh3_64_digest(record):
+                        self._note(bytes(key), record)
+
+    def _note(self, key: bytes, record: bytes | memoryview) -> None:
+        self.stored[key] = Stored(xxhash.xxh3_64_intdigest(record), *HEADER.unpack_from(record)[:3])
+
+    def put(self, key: bytes, record: bytes) -> None:
+        self._note(key, record)
+        self._pending += [(key, record), (b"#" + key, self.stored[key].checksum.to_bytes(8))]
+        self._pending_bytes += len(record)
+        if (
+            self._pending_bytes > BYTES_PER_COMMIT
+            or time.monotonic() - self._last_commit > SECONDS_PER_COMMIT
+        ):
+            self._commit()
+
+    def _commit(self) -> None:
+        pending, self._pending, self._pending_bytes = self._pending, [], 0
+        self._check_lock()
+        while pending:
+            try:
+                with self._environment.begin(write=True) as transaction:
+                    transaction.cursor().putmulti(pending)
+                break
+            except lmdb.MapFullError:  # The map grows by need, as clusters often limit address space.
+                self._environment.set_mapsize(2 * self._environment.info()["map_size"])
+            except lmdb.Error as error:
+                raise self._failure(error) from error
+        self._last_commit = time.monotonic()
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            if self._pending:
+                self._commit()
+        finally:
+            self._environment.close()
+
+    def _failure(self, error: lmdb.Error) -> DataError:
+        if isinstance(error, lmdb.InvalidError | lmdb.CorruptedError | lmdb.PageNotFoundError):
+            return DataError(f"{self.path} is damaged. Remove that file and give the same command again.")
+        return DataError(
+            f"Could not write {self.path} ({error}). If the disk or your quota is full, make room and give "
+            "the same command again: it carries on from where it stopped."
+        )

@@ -1,0 +1,79 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def _extractor(help: str, **options: Any) -> Any:
+    return typer.Option(help=help, rich_help_panel="Extractor", **options)
+
+
+def _splits(help: str, *names: str, **options: Any) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Splits", **options)
+
+
+def prepare(
+    data: Annotated[Path, typer.Argument(help="The dataset folder to make.")],
+    captions: Annotated[
+        list[Path],
+        typer.Option(help="Karpathy or COCO JSON, a Flickr token file, CSV, TSV or JSON Lines. Repeatable."),
+    ],
+    images: Annotated[Path | None, typer.Option(help="The folder of images, searched at any depth.")] = None,
+    features: Annotated[
+        list[Path] | None,
+        typer.Option(help="Import a bottom-up TSV, or a folder of TSV, .npz or .npy files. Repeatable."),
+    ] = None,
+    backbone: Annotated[
+        str | None,
+        _extractor(
+            "A timm model, facebook/dinov2-small, facebook/detr-resnet-50 or pixels.",
+            show_default="resnet50.a1_in1k",
+        ),
+    ] = None,
+    layer: Annotated[str | None, _extractor("The timm module that gives the grid, such as Mixed_7a.")] = None,
+    grid: Annotated[int | None, _extractor("Pool the grid to N×N.", min=1, max=64)] = None,
+    image_size: Annotated[
+        int | None, _extractor("The side of the network's input.", min=16, max=2048)
+    ] = None,
+    regions: Annotated[
+        int | None, _extractor("DETR's regions for each image.", min=1, show_default="36")
+    ] = None,
+    weights: Annotated[
+        Path | None, _extractor("Local weights: a timm file or a transformers folder.")
+    ] = None,
+    train_list: Annotated[Path | None, _splits("Training images, one file name or id on each line.")] = None,
+    val_list: Annotated[Path | None, _splits("Validation images, likewise.")] = None,
+    test_list: Annotated[Path | None, _splits("Test images, likewise.")] = None,
+    random_split: Annotated[
+        bool, _splits("Draw a split even if the files give one.", "--random-split")
+    ] = False,
+    seed: Annotated[int, _splits("The seed of a drawn split.")] = 0,
+    limit: Annotated[int | None, _splits("Keep the first N images of each split.", min=1)] = None,
+    skip_bad: Annotated[
+        bool, typer.Option("--skip-bad", help="Go on without missing or broken images.")
+    ] = False,
+    shard: Annotated[str | None, typer.Option(help="Do one part: I/N, or auto in a SLURM job array.")] = None,
+) -> None:
+    """Make a dataset from captions and images, or from features made elsewhere. The same command resumes it."""
+    from datamodules import preparation
+
+    preparation.prepare(
+        data,
+        captions=captions,
+        images=images,
+        features=features or (),
+        backbone=backbone,
+        layer=layer,
+        grid=grid,
+        image_size=image_size,
+        regions=regions,
+        weights=weights,
+        train_list=train_list,
+        val_list=val_list,
+        test_list=test_list,
+        random_split=random_split,
+        seed=seed,
+        limit=limit,
+        skip_bad=skip_bad,
+        shard=shard,
+    )
