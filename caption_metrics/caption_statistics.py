@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 
 # Words that hardly ever end a complete caption. Particles such as "on" ("with a hat on") and
 # "up" do, and are left out.
-DANGLING_WORDS = frozenset(
-    """a an the its their and or but of with at to from for into onto near beside between while is are""".split()
-)
+_DANGLING = "a an the its their and or but of with at to from for into onto near beside between while is are"
+DANGLING_WORDS = frozenset(_DANGLING.split())
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 
 

@@ -47,30 +47,33 @@ class CiderD(nn.Module):
         for last in range(ORDERS):
             fits = starts + last < caption_ends[captions]
             starts, captions = starts[fits], captions[fits]
-            keys, ngrams = np.unique(self._key(ngrams[fits], words[starts + last]), return_inverse=True)
+            keys, ngrams = _distinct_and_ranks(self._key(ngrams[fits], words[starts + last]))
             self.tables.append(_NgramTable(keys, ngrams, captions, corpus))
 
     def forward(self, tokens: Tensor, lengths: Tensor, images: Tensor) -> Tensor:
         """Tokens (images, samples, time) with lengths (images, samples) -> scores (images, samples)."""
-        inside = torch.arange(tokens.shape[-1], device=tokens.device) < lengths[..., None]
+        # Captions go in the last dimension, where the short sums below vectorise: (time, captions).
+        shape = lengths.shape
+        tokens, lengths = tokens.flatten(0, 1).T.contiguous(), lengths.flatten()
+        images = images.long()[:, None].expand(shape).flatten()
+        inside = torch.arange(len(tokens), device=tokens.device)[:, None] < lengths
         words = torch.where(inside, tokens.clamp(max=self.unseen_word), self.unseen_word)
-        # Raw ids here, because two different unseen words are not a repetition.
-        same_word = (tokens[..., :, None] == tokens[..., None, :]) & inside[..., None, :]
-        same_ngram, ngrams = same_word, torch.zeros_like(words)
         bigrams = (lengths - 1).clamp(min=0).float()  # The official code's measure of length.
+        # Raw ids here, because two different unseen words are not a repetition.
+        same_ngram = ((tokens[:, None] == tokens) & inside).float()  # (time, time, captions)
 
+        ngrams, may_match = torch.zeros_like(words), inside
         score = torch.zeros_like(bigrams)
         for last, table in enumerate(self.tables):
             assert isinstance(table, _NgramTable)
-            if last:
-                ngrams, same_ngram = (
-                    ngrams[..., :-1],
-                    same_ngram[..., :-1, :-1] & same_word[..., last:, last:],
-                )
-            ngrams = table.number(self._key(ngrams, words[..., last:]))
-            counts = same_ngram.sum(-1, dtype=torch.float32) * inside[..., last:]
-            score = score + table.similarity(ngrams, counts, bigrams, images.long())
-        return score * (SCALE / ORDERS)
+            ngrams = table.number(self._key(ngrams, words[last:]))
+            counts = same_ngram.sum(1) * inside[last:]
+            similarity, matched = table.similarity(ngrams, counts, may_match, bigrams, images)
+            score = score + similarity
+            # A longer n-gram is two overlapping shorter ones.
+            same_ngram = same_ngram[:-1, :-1] * same_ngram[1:, 1:]
+            ngrams, may_match = ngrams[:-1], matched[:-1] & matched[1:]
+        return score.view(shape) * (SCALE / ORDERS)
 
     def _key(self, prefixes: Ids, last_words: Ids) -> Ids:
         return prefixes * (self.unseen_word + 1) + last_words
@@ -99,17 +102,16 @@ class _NgramTable(nn.Module):
         super().__init__()
         self.unseen = len(keys)
         image_of = np.repeat(np.arange(len(corpus.references)), corpus.references)
+        first_caption = corpus.references.cumsum() - corpus.references
+        most = int(corpus.references.max())
 
-        pairs, counts = np.unique(captions * (self.unseen + 1) + ngrams, return_counts=True)
-        captions, ngrams = np.divmod(pairs, self.unseen + 1)
-        entry_keys = image_of[captions] * (self.unseen + 1) + ngrams
-        order = entry_keys.argsort(kind="stable")
-        entry_keys, captions, ngrams, counts = (
-            entry_keys[order],
-            captions[order],
-            ngrams[order],
-            counts[order],
-        )
+        # One sort of (image, n-gram, which of the image's references) both counts and orders the entries.
+        images = image_of[captions]
+        triples = (images * (self.unseen + 1) + ngrams) * most + captions - first_caption[images]
+        triples, counts = np.unique(triples, return_counts=True)
+        entry_keys, captions = np.divmod(triples, most)
+        images, ngrams = np.divmod(entry_keys, self.unseen + 1)
+        captions += first_caption[images]
 
         firsts = np.flatnonzero(np.diff(entry_keys, prepend=-1))
         self.window = int(np.diff(firsts, append=len(entry_keys)).max(initial=1))
@@ -133,24 +135,44 @@ class _NgramTable(nn.Module):
 
     def number(self, keys: Tensor) -> Tensor:
         places = torch.searchsorted(self.keys, keys)
-        return torch.where(self.keys.take(places) == keys, places, self.unseen)
+        return torch.where(_look_up(self.keys, places) == keys, places, self.unseen)
 
-    def similarity(self, ngrams: Tensor, counts: Tensor, bigrams: Tensor, images: Tensor) -> Tensor:
-        """The clipped, length-penalised cosine, averaged over references.
+    def similarity(
+        self, ngrams: Tensor, counts: Tensor, may_match: Tensor, bigrams: Tensor, images: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The clipped, length-penalised cosine averaged over references, and which n-grams any of them has.
 
         `counts` says how often the n-gram at each position occurs in its caption. Sums run over
         positions instead of distinct n-grams, so each term is divided by that count.
         """
-        keys = images[:, None, None] * (self.unseen + 1) + ngrams  # (images, samples, time)
-        entries = torch.searchsorted(self.entry_keys, keys)[..., None]
-        entries = entries + torch.arange(self.window, device=keys.device)  # (…, references)
-        shared = torch.minimum(self.entry_counts.take(entries), counts[..., None])
-        shared = shared * (self.entry_keys.take(entries) == keys[..., None])
-        gap = self.entry_bigrams.take(entries) - bigrams[..., None, None]
-        penalty = torch.exp(gap.square() / (-2 * LENGTH_SIGMA**2))
-        overlap = (shared * self.entry_weights.take(entries) * penalty).sum(-1)
+        # Hopeless searches all get one key, which keeps them in the cache.
+        keys = torch.where(may_match, images * (self.unseen + 1) + ngrams, -1)  # (time, captions)
+        offsets = torch.arange(self.window, device=keys.device)[:, None, None]
+        entries = torch.searchsorted(self.entry_keys, keys) + offsets  # (references, time, captions)
+        matched = _look_up(self.entry_keys, entries) == keys
+        shared = _look_up(self.entry_counts, entries).clamp_(max=counts).mul_(matched)
+        gap = _look_up(self.entry_bigrams, entries).sub_(bigrams)
+        penalty = gap.square_().mul_(-0.5 / LENGTH_SIGMA**2).exp_()
+        overlap = shared.mul_(_look_up(self.entry_weights, entries)).mul_(penalty).sum(0)
 
-        squared_idf = self.squared_idf.take(ngrams)
-        product = (overlap * squared_idf / counts.clamp(min=1)).sum(-1)
-        norm = (counts * squared_idf).sum(-1).sqrt()
-        return product / torch.where(norm > 0, norm, 1)
+        squared_idf = _look_up(self.squared_idf, ngrams)
+        product = (overlap * squared_idf / counts.clamp(min=1)).sum(0)
+        norm = (counts * squared_idf).sum(0).sqrt()
+        return product / torch.where(norm > 0, norm, 1), matched[0]
+
+
+def _distinct_and_ranks(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    bits = len(keys).bit_length()
+    if int(keys.max(initial=0)).bit_length() + bits > 63:
+        return np.unique(keys, return_inverse=True)
+    # Sorting keys that carry their place in their low bits is several times faster than an argsort.
+    packed = np.sort(keys << bits | np.arange(len(keys)))
+    keys, ranks = packed >> bits, np.empty_like(keys)
+    is_new = np.diff(keys, prepend=-1) > 0
+    ranks[packed & ((1 << bits) - 1)] = is_new.cumsum() - 1
+    return keys[is_new], ranks
+
+
+def _look_up(table: Tensor, places: Tensor) -> Tensor:
+    """`table[places]`, which on a CPU is several times slower."""
+    return table.index_select(0, places.flatten()).view(places.shape)

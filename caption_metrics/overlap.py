@@ -4,13 +4,16 @@ Every metric takes tokenized captions with their references, and returns the cor
 what it knows of each image.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from statistics import fmean
 from typing import Any
 
 from caption_metrics.counts import BLEU_COUNTS
 
 Captions = Sequence[str]
 References = Sequence[Sequence[str]]
+Ngrams = dict[tuple[str, ...], int]
 Measured = tuple[dict[str, float], dict[str, list[Any]]]
 
 
@@ -32,16 +35,44 @@ def bleu(captions: Captions, references: References) -> Measured:
 def rouge(captions: Captions, references: References) -> Measured:
     from pycocoevalcap.rouge.rouge import Rouge
 
-    return _mean_over_images("ROUGE_L", Rouge(), captions, references)
+    scorer = Rouge()
+    scores = [scorer.calc_score([text], truths) for text, truths in zip(captions, references, strict=True)]
+    return {"ROUGE_L": fmean(scores)}, {"ROUGE_L": scores}
 
 
 def cider(captions: Captions, references: References) -> Measured:
-    from pycocoevalcap.cider.cider import Cider
+    """pycocoevalcap's n-grams and document frequencies, with its last sum done in plain floats.
 
-    return _mean_over_images("CIDEr", Cider(), captions, references)
+    Its own calls NumPy for each n-gram, which takes longer than all the rest of scoring.
+    """
+    from pycocoevalcap.cider.cider_scorer import CiderScorer
 
+    scorer = CiderScorer()
+    for pair in zip(captions, references, strict=True):
+        scorer += pair
+    scorer.compute_doc_freq()
+    unseen = math.log(len(captions)) ** 2
+    weights = {ngram: math.log(len(captions) / n) ** 2 for ngram, n in scorer.document_frequency.items()}
 
-def _mean_over_images(key: str, scorer: Any, captions: Captions, references: References) -> Measured:
-    truths = {image: list(texts) for image, texts in enumerate(references)}
-    mean, scores = scorer.compute_score(truths, {image: [text] for image, text in enumerate(captions)})
-    return {key: float(mean)}, {key: scores.tolist()}
+    def norms_and_bigrams(ngrams: Ngrams) -> tuple[list[float], int]:
+        squares, bigrams = [0.0] * scorer.n, 0
+        for ngram, count in ngrams.items():
+            squares[len(ngram) - 1] += count * count * weights.get(ngram, unseen)
+            if len(ngram) == 2:
+                bigrams += count
+        return [math.sqrt(square) or 1.0 for square in squares], bigrams
+
+    def similarities(caption: Ngrams, truths: list[Ngrams]) -> Iterator[float]:
+        norms, length = norms_and_bigrams(caption)
+        for truth in truths:
+            truth_norms, truth_length = norms_and_bigrams(truth)
+            cosines = sum(
+                min(count, truth[ngram]) * truth[ngram] * weights[ngram]
+                / (norms[len(ngram) - 1] * truth_norms[len(ngram) - 1])
+                for ngram, count in caption.items()
+                if ngram in truth
+            )  # fmt: skip
+            yield cosines / scorer.n * math.exp(-((length - truth_length) ** 2) / (2 * scorer.sigma**2))
+
+    scores = [10 * fmean(similarities(*pair)) for pair in zip(scorer.ctest, scorer.crefs, strict=True)]
+    return {"CIDEr": fmean(scores)}, {"CIDEr": scores}

@@ -24,6 +24,7 @@ _ACRONYM = r"[A-Za-z](?:\.[A-Za-z])*"
 _HYPHENATED = r"[A-Za-z0-9][A-Za-z0-9.,]*(?:-(?:[A-Za-z](?:\.[A-Za-z])+\.|[A-Za-z0-9]+))+"
 _SLASHED_PART = r"[A-Za-z0-9]+(?:-[A-Za-z]+){0,2}"
 _JOINED_CAPITALS = r"[A-Z]+(?:(?:&amp;|[+&])[A-Z]+)+"
+_HOST = r"""www\.(?:[\w-]+\.)+[A-Za-z]{2,4}|(?:[^\s"`'|!(){}$,-_]+\.)+(?i:com|net|org|edu)"""
 _ADDRESS_END = r"""[^\s"<>|()]+[^\s"<>|.!?(){},-]"""
 
 # These keep their full stop. The first kind can end a sentence; the second comes before a name.
@@ -91,7 +92,7 @@ _RULES: list[tuple[str, Callable[[str], str]]] = [
     (rf"(?P<token>[A-Za-z]*[A-MO-Za-mo-z]){_NEGATION}", str),
     (_WORD, str),
     # Words that keep their apostrophe.
-    (rf"{_APOSTROPHE}(?i:n{_APOSTROPHE}?|em|[2-9]0s|till?|cause)", str),
+    (rf"{_APOSTROPHE}(?i:n{_APOSTROPHE}|em|[2-9]0s|till?|cause)|'[nN](?=\s)|’[nN]", str),
     (rf"(?i:(?:dunkin|somethin|ol|[ldj]){_APOSTROPHE}|c'mon|e'er|s'mores|ev'ry|li'l|nat'l|nor'easter)", str),
     (rf"[A-HJ-XZn]{_ANY_APOSTROPHE}{_LETTER}{{2,}}", str),
     (rf"{_LETTER}+[aeiouyAEIOUY]{_ANY_APOSTROPHE}[aeiouA-Z]{_LETTER}*", str),
@@ -100,7 +101,7 @@ _RULES: list[tuple[str, Callable[[str], str]]] = [
     # Tags and addresses.
     (r"</?[A-Za-z][A-Za-z0-9_:.-]*(?: +[A-Za-z][A-Za-z0-9_:.-]*)* */?>", str),
     (rf"(?i:https?)://{_ADDRESS_END}", str),
-    (rf"(?:www\.(?:[\w-]+\.)+[A-Za-z]{{2,4}}|(?:[a-z]+\.)+(?i:com|net|org|edu))(?:/{_ADDRESS_END})?", str),
+    (rf"(?:{_HOST})(?:/{_ADDRESS_END})?", str),
     (r"""[A-Za-z0-9][^\s"<>|(){}]*@(?:[^\s"<>|(){}.]+\.)*[^\s"<>|(){}.]+""", str),
     (rf"@[A-Za-z_][A-Za-z_0-9]*|#{_WORD_LETTER}+", str),
     # Numbers.
