@@ -10,17 +10,17 @@ NUMBERED = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)")
 
 
 class NameIndex:
-    """Finds names that differ in folder, letter case, Unicode form, a left-off extension or COCO's padding."""
+    """Finds names that differ in folder, case, Unicode form, a left-off extension or COCO's padding."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         for name in names:
-            self._by_stem[_stem(_folded(name))].append(name)
+            self._by_stem[stem_of(name)].append(name)
 
     def matches(self, name: str) -> list[str]:
         """The closest names; more than one means that the name is ambiguous."""
         wanted = _folded(name)
-        candidates = self._by_stem.get(_stem(wanted), [])
+        candidates = self._by_stem.get(stem_of(name), [])
         if name in candidates:
             return [name]
         closeness = {candidate: _closeness(wanted, _folded(candidate)) for candidate in candidates}
@@ -32,8 +32,9 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
 
 
-def _stem(name: str) -> str:
-    stem = EXTENSION.sub("", name.rpartition("/")[2])
+def stem_of(name: str) -> str:
+    """val2014/COCO_val2014_000000000042.jpg gives 42."""
+    stem = EXTENSION.sub("", _folded(name).rpartition("/")[2])
     number = NUMBERED.fullmatch(stem)
     return number[1] if number else stem
 

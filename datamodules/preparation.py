@@ -12,6 +12,7 @@ from datamodules.dataset import Dataset
 from datamodules.errors import DataError
 from datamodules.features.extractors import extractor_options
 from datamodules.features.image_folder import ImageFolder
+from datamodules.features.importing import open_imported
 from datamodules.features.source import Source
 from datamodules.problems import counted, listed
 from datamodules.store.building import Build
@@ -59,7 +60,11 @@ def prepare(
         split: path for split, path in (("train", train_list), ("val", val_list), ("test", test_list)) if path
     }
     chosen, problems = select_images(captions, lists, random_split, seed, limit)
-    source: Source = ImageFolder(chosen, Path(images or ""), options)
+    source: Source
+    if images and not features:
+        source = ImageFolder(chosen, Path(images), options)
+    else:
+        source = open_imported(chosen, [Path(path) for path in features], Path(images) if images else None)
     problems += source.missing
     settings = source.settings | {"limit": limit}
     if "weights" in settings:
@@ -74,6 +79,12 @@ def prepare(
     shards = _shards_to_fill(out, own_shard, settings)
     if len(source.missing) == len(chosen) or (problems and not skip_bad):
         _refuse_problems(problems, source)
+    present = {str(image.split).replace("restval", "train") for image in chosen}
+    if absent := [split for split in ("train", "val", "test") if split not in present]:
+        log.warning(
+            "There are no %s images. --val-list, --test-list or --random-split choose other splits.",
+            " or ".join(absent),
+        )
     build = Build(out, source, settings, inputs, Path(images) if images else None, problems, skip_bad)
     for each in shards:
         build.fill(each)
@@ -112,13 +123,13 @@ def _refuse_differences(
     out: Path, old: dict[str, Any], new: dict[str, Any], old_inputs: dict[str, str], inputs: dict[str, str]
 ) -> None:
     differences = [
-        f"--{key.replace('_', '-')} was {old.get(key) or 'not given'}, and is now {new.get(key) or 'not given'}"
+        f"--{key.replace('_', '-')} was {old.get(key) or 'not given'}, now {new.get(key) or 'not given'}"
         for key in sorted({*old, *new} - {"kind", "version"})
         if old.get(key) != new.get(key)
     ] or [f"the {key} differ" for key in inputs if old_inputs.get(key) != inputs[key]]
     if differences:
         raise DataError(
-            f"{out} was made with other settings:\n{listed(differences)}\nName another folder, or remove this one."
+            f"{out} was made with other settings:\n{listed(differences)}\nRemove it, or name another folder."
         )
 
 
@@ -156,9 +167,3 @@ def _announce(out: Path, manifest: Manifest) -> None:
         manifest.max_regions,
         manifest.region_width,
     )
-    present = {split.replace("restval", "train") for split in manifest.splits}
-    if absent := [split for split in ("train", "val", "test") if split not in present]:
-        log.warning(
-            "It has no %s images. --val-list, --test-list or --random-split choose others.",
-            " or ".join(absent),
-        )

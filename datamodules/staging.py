@@ -44,7 +44,7 @@ def _copy(source: Path, copy: Path, manifest: Manifest) -> None:
     needed, free = sum(manifest.sizes.values()), shutil.disk_usage(copy).free
     if needed > free:
         raise DataError(
-            f"{copy.parent} has {free / 1e9:.2f} GB free, and a copy of {source} needs {needed / 1e9:.2f} GB. "
+            f"{copy.parent} has {free / 1e9:.2f} GB free, and {source} needs {needed / 1e9:.2f} GB. "
             "Make room, stage to another folder, or read the dataset where it is."
         )
     log.info("Copying %s (%.2f GB) to %s.", source, needed / 1e9, copy)

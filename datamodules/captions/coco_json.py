@@ -5,7 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from datamodules.captions.records import CaptionedImage, parse_captions, parse_file, parse_id, parse_split
+from datamodules.captions.records import (
+    CaptionedImage,
+    parse_captions,
+    parse_file,
+    parse_id,
+    parse_split,
+    split_named_in,
+)
 from datamodules.errors import DataError
 
 COCO_FOLDER = re.compile(r"(?:train|val|test)20\d\d")
@@ -22,7 +29,7 @@ def read_coco(document: dict[str, Any], path: Path) -> Iterator[CaptionedImage]:
         captions.setdefault(image_id, []).extend(parse_captions(annotation["caption"], place))
         first_mention.setdefault(image_id, place)
 
-    split_of_file = _split_in(path.stem)
+    split_of_file = split_named_in(path.stem)
     if not document.get("images"):
         for image_id, place in first_mention.items():
             yield CaptionedImage(image_id, str(image_id), tuple(captions[image_id]), split_of_file, place)
@@ -32,7 +39,9 @@ def read_coco(document: dict[str, Any], path: Path) -> Iterator[CaptionedImage]:
         file = parse_file(image.get("file_name") or image.get("filename") or str(image_id), place)
         folder = COCO_FOLDER.search(file)
         split = (
-            parse_split(image.get("split"), place) or split_of_file or _split_in(folder[0] if folder else "")
+            parse_split(image.get("split"), place)
+            or split_of_file
+            or split_named_in(folder[0] if folder else "")
         )
         yield CaptionedImage(image_id, file, tuple(captions.pop(image_id, ())), split, place)
     for image_id in captions:
@@ -47,12 +56,3 @@ def _objects(document: dict[str, Any], key: str, path: Path) -> Iterator[tuple[s
         if not isinstance(item, dict):
             raise DataError(f"{path}, {key}[{number}]: expected an object, but found {item!r:.60}.")
         yield f"{path}, {key}[{number}]", item
-
-
-def _split_in(name: str) -> str | None:
-    words = set(re.findall("[a-z]+", name.lower()))
-    splits = {
-        "val" if word.startswith("val") else word
-        for word in words & {"train", "val", "valid", "validation", "test"}
-    }
-    return splits.pop() if len(splits) == 1 else None

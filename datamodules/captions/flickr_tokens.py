@@ -7,14 +7,26 @@ from pathlib import Path
 from datamodules.captions.records import CaptionedImage, parse_captions, parse_file
 from datamodules.errors import DataError
 
-TOKEN_LINE = re.compile(r"([^\t#]+\.\w+)#\d+(?:\s+(.*))?")
+TOKEN_LINE = re.compile(r"([^\t]{1,500}?\.\w+)#\d+(?:[\s,;|](.*))?")
+TITLE_LINES = 10
+
+
+def first_token_line(text: str) -> int | None:
+    """Counted from 0. Lines above it are a title, so they must not name an image."""
+    for number, line in enumerate(text.split("\n", TITLE_LINES)[:TITLE_LINES]):
+        if TOKEN_LINE.fullmatch(line.strip()):
+            return number
+        if re.search(r"\.(jpe?g|png)\b", line, re.IGNORECASE):
+            break
+    return None
 
 
 def read_tokens(text: str, path: Path) -> Iterator[CaptionedImage]:
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip():
+    start = first_token_line(text) or 0
+    for number, line in enumerate(text.split("\n")[start:], start + 1):
+        if line.strip(" \t,;|"):
             place = f"{path}, line {number}"
-            if not (match := TOKEN_LINE.fullmatch(line.strip())):
+            if not (match := TOKEN_LINE.fullmatch(line.strip().lstrip("\ufeff"))):
                 raise DataError(
                     f"{place}: expected `name.jpg#0`, a tab and a caption, but found {line!r:.80}."
                 )

@@ -18,17 +18,13 @@ def read_karpathy(images: list[Any], path: Path) -> Iterator[CaptionedImage]:
         yield CaptionedImage(
             id=parse_id(ids[0], place) if ids else file,
             file=f"{image['filepath']}/{file}" if image.get("filepath") else file,
-            captions=parse_captions([_text(sentence, place) for sentence in image["sentences"]], place),
+            captions=parse_captions([_text(sentence) for sentence in image["sentences"]], place),
             split=parse_split(image.get("split"), place),
             place=place,
         )
 
 
-def _text(sentence: object, place: str) -> object:
-    if not isinstance(sentence, dict):
-        return sentence
-    if "raw" in sentence:
-        return sentence["raw"]
-    if isinstance(sentence.get("tokens"), list):
+def _text(sentence: object) -> object:
+    if isinstance(sentence, dict) and "raw" not in sentence and isinstance(sentence.get("tokens"), list):
         return " ".join(map(str, sentence["tokens"]))
-    raise DataError(f'{place}: a sentence has neither "raw" nor "tokens".')
+    return sentence

@@ -40,6 +40,8 @@ def parse_captions(value: object, place: str) -> tuple[str, ...]:
     """One caption or a list of them, without the blank ones."""
     captions = []
     for item in value if isinstance(value, list) else [value]:
+        if isinstance(item, dict):
+            item = next((item[key] for key in ("raw", "caption", "text") if key in item), item)
         if item is not None and not isinstance(item, str):
             raise DataError(f"{place}: a caption should be text, but is {item!r:.60}.")
         if item and (caption := item.strip()):
@@ -54,3 +56,9 @@ def parse_split(value: object, place: str) -> str | None:
     if name and name not in SPLITS:
         raise DataError(f"{place}: {value!r:.60} is not a split. Use {', '.join(SPLITS)}.")
     return name or None
+
+
+def split_named_in(name: str) -> str | None:
+    """The split in a name such as captions_val2014, if it has exactly one."""
+    splits = {SPLIT_SYNONYMS.get(word, word) for word in re.findall("[a-z]+", name.lower())} & set(SPLITS)
+    return splits.pop() if len(splits) == 1 else None

@@ -21,7 +21,7 @@ MOST_HELD_OUT = 5_000
 
 
 def lists_beside(caption_file: Path) -> dict[str, Path]:
-    """Flickr8k's Flickr_8k.trainImages.txt and its fellows, or else all of train.txt, val.txt and test.txt."""
+    """Flickr_8k.trainImages.txt and its fellows, or else all of train.txt, val.txt and test.txt."""
     files = {path.name.lower(): path for path in caption_file.parent.iterdir()}
     flickr8k = {split: files.get(f"flickr_8k.{name}") for split, name in FLICKR8K_LISTS.items()}
     plain = {split: files.get(f"{split}.txt") for split in FLICKR8K_LISTS}
@@ -32,7 +32,7 @@ def lists_beside(caption_file: Path) -> dict[str, Path]:
 
 
 def split_by_lists(images: Sequence[CaptionedImage], lists: Mapping[str, Path]) -> list[CaptionedImage]:
-    """With a training list, images in no list are left out. Without one they train, as in Karpathy's split."""
+    """With a training list, unlisted images are left out. Without one they train, as in Karpathy's split."""
     listed_as = _read_lists(images, lists)
     log.info("Splits from %s.", ", ".join(map(str, lists.values())))
     kept = []
@@ -92,7 +92,7 @@ def split_at_random(images: Sequence[CaptionedImage], seed: int) -> list[Caption
     size = min(max(len(files) // 10, 1), MOST_HELD_OUT) if len(files) >= 3 else 0
     held_out = dict.fromkeys(files[:size], "val") | dict.fromkeys(files[size : 2 * size], "test")
     log.info(
-        "Made a random split with seed %d: %d train, %d val, %d test. To choose, use --val-list and --test-list.",
+        "Made a random split with seed %d: %d train, %d val, %d test. --val-list and --test-list set one.",
         *(seed, len(files) - 2 * size, size, size),
     )
     return [replace(image, split=held_out.get(image.file, "train")) for image in images]

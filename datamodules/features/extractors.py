@@ -1,6 +1,7 @@
 """Builds an extractor from the user's options, or again from a saved description."""
 
 import os
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -70,9 +71,15 @@ def load_extractor(description: dict[str, Any] | None) -> Extractor:
 def _build(description: dict[str, Any]) -> Extractor:
     if description["kind"] == "pixels":
         return PixelExtractor(description)
-    from datamodules.features.timm_grid import TimmExtractor
+    if description["kind"] == "timm":
+        from datamodules.features.timm_grid import TimmExtractor
 
-    return TimmExtractor(description)
+        return TimmExtractor(description)
+    if not find_spec("transformers"):
+        raise DataError(f"{description['backbone']} needs transformers: pip install 'guidecap[transformers]'")
+    from datamodules.features.transformer_models import DetrExtractor, Dinov2Extractor
+
+    return Dinov2Extractor(description) if description["kind"] == "dinov2" else DetrExtractor(description)
 
 
 def same_features(a: dict[str, Any] | None, b: dict[str, Any] | None) -> bool:

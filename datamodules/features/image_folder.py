@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from datamodules.captions.records import CaptionedImage
 from datamodules.errors import DataError
@@ -30,6 +31,7 @@ def locate_images(
         raise DataError(f"--images {folder}: no such folder.")
     index = NameIndex(image_names(folder))
     located, absent = [], {}
+    claimed: dict[str, CaptionedImage] = {}
     for position, image in enumerate(images):
         matches = index.matches(image.file)
         if not matches and _lies_within(folder, image.file):  # A hidden file, or an unusual extension.
@@ -37,6 +39,8 @@ def locate_images(
         if len(matches) != 1:
             reason = f"could be {' or '.join(matches[:3])}" if matches else "is not"
             absent[position] = f"{image.place}: {image.file} {reason} in {folder}"
+        elif (first := claimed.setdefault(matches[0], image)) is not image:
+            absent[position] = f"{image.place}: {image.file} is the same file as {first.file} ({first.place})"
         located.append(image if position in absent else replace(image, file=matches[0]))
     return located, absent
 
@@ -65,8 +69,7 @@ class ImageFolder:
 
     def start(self) -> dict[str, Any]:
         self._extractor = load_extractor(self.settings)
-        size = self._extractor.description["transform"]
-        self._extractor.encode([np.zeros((size["height"], size["width"], 3), np.uint8)])  # Options fail here.
+        self._extractor.extract([Image.new("RGB", (64, 64))])  # Wrong options fail here, before any writing.
         return self._extractor.description
 
     def other_problems(self) -> list[str]:

@@ -19,13 +19,14 @@ class Features:
     boxes: np.ndarray | None  # (K, 4) float32: x0, y0, x1, y1 as fractions of the original upright image
 
     @classmethod
-    def checked(cls, regions: np.ndarray, pooled: np.ndarray, boxes: np.ndarray | None) -> Self:
-        """In the stored types. Raises DataError for what a model could not train on."""
+    def checked(cls, regions: np.ndarray, pooled: np.ndarray | None, boxes: np.ndarray | None) -> Self:
+        """In the stored types, with the regions' mean for a missing global vector. May raise DataError."""
         check_shape(*regions.shape)
-        check_shape(1, len(pooled))
         if boxes is not None and (boxes.shape != (len(regions), 4) or not np.isfinite(boxes).all()):
             raise DataError(f"its boxes are not {len(regions)}×4 finite numbers")
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
+            pooled = regions.mean(axis=0, dtype=np.float32) if pooled is None else pooled
+            check_shape(1, len(pooled))
             regions, pooled = regions.astype(np.float16), pooled.astype(np.float16)
         if not (np.isfinite(regions).all() and np.isfinite(pooled).all()):
             raise DataError("its features hold NaN, infinity or numbers beyond half precision (±65,504)")

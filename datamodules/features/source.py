@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 import xxhash
@@ -39,3 +40,9 @@ class Source(Protocol):
 def key_of(*parts: object) -> bytes:
     """Names an image's input, so that finished work is kept when captions are mended or files move."""
     return xxhash.xxh3_128_digest(ascii(parts).encode())
+
+
+def sample_of(path: Path) -> bytes:
+    """Tells one large file from another without reading it all."""
+    with path.open("rb") as file:
+        return key_of(path.stat().st_size, xxhash.xxh3_128_digest(file.read(2**22)))

@@ -98,7 +98,7 @@ class Build:
             write_text(folder / PROBLEMS, "\n".join(problems) + "\n")
             raise DataError(
                 f"{counted(len(problems), 'problem')}, all listed in {folder / PROBLEMS}:\n{listed(problems)}\n"
-                "Mend them, or add --skip-bad to go on without them. The features made so far are kept."
+                "Mend them, or add --skip-bad to go on without them. The work so far is kept."
             )
 
     def _done(self, shard: Shard) -> dict[str, Any] | None:
@@ -107,7 +107,7 @@ class Build:
         return note if current and (self.out / shard.folder / LMDB).exists() else None
 
     def finish(self, count: int) -> Manifest | None:
-        """None while shards remain. Needs no lock: shards that end together write the same files, atomically."""
+        """None while shards remain. No lock: shards that end together write the same files, atomically."""
         shards = [Shard(number, count) for number in range(count)]
         notes = [note for shard in shards if (note := self._done(shard))]
         if len(notes) < count:

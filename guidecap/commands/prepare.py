@@ -54,7 +54,7 @@ def prepare(
     ] = False,
     shard: Annotated[str | None, typer.Option(help="Do one part: I/N, or auto in a SLURM job array.")] = None,
 ) -> None:
-    """Make a dataset from captions and images, or from features made elsewhere. The same command resumes it."""
+    """Make a dataset from captions and images or imported features. The same command resumes it."""
     from datamodules import preparation
 
     preparation.prepare(

@@ -1,0 +1,54 @@
+"""Where the public datasets are."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Archive:
+    url: str
+    checksum: str | None  # Without one, the zip file's own CRCs still find a broken transfer.
+    unpack_to: str
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+
+@dataclass(frozen=True)
+class PublicDataset:
+    archives: tuple[Archive, ...]
+    captions: str
+    terms: str
+
+
+COCO = "http://images.cocodataset.org"  # Its publishers give these addresses without TLS.
+FLICKR8K = "https://github.com/jbrownlee/Datasets/releases/download/Flickr8k"
+KARPATHY = Archive(
+    "https://cs.stanford.edu/people/karpathy/deepimagesent/caption_datasets.zip", None, "karpathy"
+)
+
+CATALOGUE = {
+    "coco": PublicDataset(
+        archives=(
+            KARPATHY,
+            Archive(
+                f"{COCO}/annotations/annotations_trainval2014.zip",
+                "md5:0a379cfc70b0e71301e0f377548639bd",
+                ".",
+            ),
+            Archive(f"{COCO}/zips/val2014.zip", "md5:a3d79f5ed8d289b7a7554ce06a5782b3", "images"),
+            Archive(f"{COCO}/zips/train2014.zip", "md5:0da8c0bd3d6becc4dcb32757491aca88", "images"),
+        ),
+        captions="karpathy/dataset_coco.json",
+        terms="COCO's annotations are CC BY 4.0, and its photographs keep their owners' terms.",
+    ),
+    "flickr8k": PublicDataset(
+        archives=(
+            KARPATHY,
+            Archive(f"{FLICKR8K}/Flickr8k_text.zip", "md5:bf6c1abcb8e4a833b7f922104de18627", "text"),
+            Archive(f"{FLICKR8K}/Flickr8k_Dataset.zip", "md5:f18a1e2920de5bd84dae7cf08ec78978", "images"),
+        ),
+        captions="karpathy/dataset_flickr8k.json",
+        terms="Flickr8k's photographs keep their owners' terms, most of them non-commercial.",
+    ),
+}

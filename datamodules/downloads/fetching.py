@@ -1,0 +1,87 @@
+"""Fetches and unpacks a dataset's archives. The same call carries on after any interruption."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import pooch
+import requests
+
+from datamodules.atomic import write_text
+from datamodules.downloads.catalogue import Archive
+from datamodules.downloads.unpacking import unpack
+from datamodules.errors import DataError
+from datamodules.lock import FolderLock
+from datamodules.progress import Progress
+
+log = logging.getLogger(__name__)
+
+RETRIES = 4
+MEGABYTE = 10**6
+
+
+class _Refused(Exception):
+    """An answer that asking again would not change."""
+
+
+def fetch(
+    archives: Sequence[Archive], folder: Path, mirror: str | None = None, keep_archives: bool = False
+) -> None:
+    pooch.get_logger().setLevel(logging.WARNING)
+    with FolderLock(folder):
+        for archive in archives:
+            unpacked = folder / "archives" / f"{archive.name}.unpacked"
+            if unpacked.exists():
+                log.info("%s is already unpacked.", archive.name)
+                continue
+            url = f"{mirror.rstrip('/')}/{archive.name}" if mirror else archive.url
+            path = _fetch_one(archive, url, folder / "archives")
+            unpack(path, folder / archive.unpack_to)
+            write_text(unpacked, "Remove this file to fetch and unpack the archive again.\n")
+            if not keep_archives:
+                path.unlink()
+
+
+def _fetch_one(archive: Archive, url: str, folder: Path) -> Path:
+    registry = pooch.Pooch(
+        folder,
+        "",
+        registry={archive.name: archive.checksum},
+        urls={archive.name: url},
+        retry_if_failed=RETRIES,
+    )
+    mend = f"Try again, use --mirror, or put the file in {folder} yourself."
+    try:
+        return Path(registry.fetch(archive.name, downloader=_download))
+    except (_Refused, requests.RequestException) as error:
+        raise DataError(f"Could not fetch {url}: {error}\n{mend}") from error
+    except ValueError as error:
+        raise DataError(
+            f"{url} does not have the checksum {archive.checksum}, so it was not kept. {mend}"
+        ) from error
+
+
+def _download(url: str, output_file: str, registry: pooch.Pooch, check_only: bool = False) -> None:
+    """A pooch downloader that resumes; its own would start 13 GB again after a dropped connection."""
+    name = url.rpartition("/")[2]
+    partial = Path(registry.abspath, f"{name}.part")
+    held = partial.stat().st_size if partial.exists() else 0
+    log.info("Fetching %s%s", url, f" from {held / MEGABYTE:,.0f} MB on" if held else "")
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={held}-"} if held else {})
+    with requests.get(url, headers=headers, stream=True, timeout=60) as response:
+        if response.status_code == 416:  # What is held is no shorter than the file, so start again.
+            partial.unlink(missing_ok=True)
+        elif 400 <= response.status_code < 500 and response.status_code not in (408, 429):
+            raise _Refused(f"the server answered {response.status_code} {response.reason}.")
+        response.raise_for_status()
+        held = held if response.status_code == 206 else 0
+        length = int(response.headers.get("Content-Length", 0))
+        total = (held + length) // MEGABYTE if length else None
+        with (
+            partial.open("ab" if held else "wb") as file,
+            Progress(f"{name}, MB", total, held // MEGABYTE) as bar,
+        ):
+            for chunk in response.iter_content(2**16):
+                file.write(chunk)
+                bar.advance(file.tell() // MEGABYTE - bar.done)
+    partial.replace(output_file)
