@@ -1,0 +1,95 @@
+"""When a stage's checkpoints are written."""
+
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning.callbacks import Checkpoint
+
+from callbacks.preemption import Interrupted, Preemption
+from datamodules.batch import Batch
+from lightning_modules.base import CaptioningModule
+
+
+class Diverged(FloatingPointError):
+    """A loss or a weight is no longer a finite number. All ranks raise this together."""
+
+
+class StageCheckpoints(Checkpoint):
+    """Writes `best` when validation improves, and `last` after each epoch, every few minutes and on a signal.
+
+    `last` is written only where Lightning resumes exactly: between two optimiser steps of one epoch, or after
+    an epoch's validation. ModelCheckpoint would forget the best score if the run folder moved.
+    """
+
+    def __init__(self, best: Path, last: Path, minutes: float, preemption: Preemption) -> None:
+        self.best_path, self.last_path, self.minutes, self.preemption = best, last, minutes, preemption
+        self.best: float | None = None
+        self.epochs, self.best_epoch, self.stopped_early = 0, 0, False
+        self._earlier_seconds = 0.0
+        self._started = self._saved = time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        return self._earlier_seconds + time.monotonic() - self._started
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        trainer.should_stop = self.stopped_early  # Lightning does not save this.
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, batch_idx: int
+    ) -> None:
+        overdue = time.monotonic() - self._saved >= 60 * self.minutes
+        diverged, received, overdue = self._agree(trainer, ~outputs["loss"].isfinite(), overdue)
+        if diverged:
+            raise Diverged(f"the loss is not finite at step {trainer.global_step}")
+        between_steps = (batch_idx + 1) % trainer.accumulate_grad_batches == 0
+        if (received or overdue) and between_steps and not trainer.is_last_batch:
+            self._save(trainer, self.last_path)
+            if received:
+                raise Interrupted(received)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        assert isinstance(pl_module, CaptioningModule)
+        name, mode = pl_module.monitor
+        score = trainer.callback_metrics[name].item()
+        if not math.isfinite(score):
+            raise Diverged(f"{name} is not finite at step {trainer.global_step}")
+        if self.best is None or (score > self.best if mode == "max" else score < self.best):
+            self.best, self.best_epoch = score, 0 if trainer.sanity_checking else trainer.current_epoch + 1
+            self._save(trainer, self.best_path, weights_only=True)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.epochs, self.stopped_early = trainer.current_epoch + 1, trainer.should_stop
+        self._save(trainer, self.last_path)
+        _, received, _ = self._agree(trainer, torch.tensor(False, device=pl_module.device), False)
+        if received:
+            raise Interrupted(received)
+
+    def state_dict(self) -> dict[str, Any]:
+        names = ("best", "epochs", "best_epoch", "stopped_early")
+        return {name: getattr(self, name) for name in names} | {"_earlier_seconds": self.seconds}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        vars(self).update(state_dict)
+
+    def _agree(self, trainer: Trainer, diverged: torch.Tensor, overdue: bool) -> tuple[bool, int, bool]:
+        """What any rank has seen, known to all of them."""
+        if trainer.world_size == 1:
+            return bool(diverged), self.preemption.received, overdue
+        seen = torch.tensor([0, self.preemption.received, overdue], device=diverged.device)
+        seen[0] = diverged
+        torch.distributed.all_reduce(seen, torch.distributed.ReduceOp.MAX)
+        any_diverged, received, any_overdue = seen.tolist()
+        return bool(any_diverged), received, bool(any_overdue)
+
+    def _save(self, trainer: Trainer, path: Path, weights_only: bool = False) -> None:
+        # The loss was checked before the last step, which may itself have ruined the weights.
+        if not all(weight.isfinite().all() for weight in trainer.lightning_module.parameters()):
+            raise Diverged(f"the weights are not finite at step {trainer.global_step}")
+        trainer.save_checkpoint(path, weights_only=weights_only)
+        if path == self.last_path:
+            self._saved = time.monotonic()

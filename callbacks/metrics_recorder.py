@@ -1,0 +1,68 @@
+"""What is measured during a stage, and how often."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from torch import Tensor
+
+from datamodules.batch import Batch
+
+Record = Callable[[int, int, dict[str, float]], None]  # epoch, optimiser steps taken, values
+
+
+class MetricsRecorder(Callback):
+    """Records each validation, and every `interval` steps the mean training terms since the last record."""
+
+    def __init__(self, record: Record, interval: int) -> None:
+        self.record, self.interval = record, interval
+        self._restart()
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._restart()
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._restart()  # Keeps validation and saving out of the throughput.
+
+    def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
+        if (trainer.global_step + 1) % self.interval == 0 or trainer.is_last_batch:
+            gradients = [weight.grad for weight in pl_module.parameters() if weight.grad is not None]
+            self._gradient_norm = torch.nn.utils.get_total_norm(gradients)
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, batch_idx: int
+    ) -> None:
+        # Lightning has divided the loss by the number of accumulated batches.
+        terms = outputs | {"loss": outputs["loss"] * trainer.accumulate_grad_batches}
+        self._terms.append(torch.stack([value.float() for value in terms.values()]))
+        self._images += batch.image_count * trainer.world_size
+        if self._gradient_norm is None:
+            return
+        means = trainer.strategy.reduce(torch.stack(self._terms).mean(dim=0), reduce_op="mean")
+        values = dict(zip(terms, means.tolist(), strict=True)) | {
+            "learning_rate": trainer.optimizers[0].param_groups[0]["lr"],
+            "gradient_norm": self._gradient_norm.item(),
+            "images_per_second": self._images / (time.perf_counter() - self._started),
+        }
+        self._record(trainer, {f"train/{name}": value for name, value in values.items()})
+        self._restart()
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        logged = trainer.callback_metrics
+        self._record(trainer, {name: logged[name].item() for name in logged if name.startswith("val/")})
+
+    def _record(self, trainer: Trainer, values: dict[str, float]) -> None:
+        if trainer.is_global_zero:
+            self.record(epoch_number(trainer), trainer.global_step, values)
+
+    def _restart(self) -> None:
+        self._terms: list[Tensor] = []
+        self._gradient_norm: Tensor | None = None
+        self._images, self._started = 0.0, time.perf_counter()
+
+
+def epoch_number(trainer: Trainer) -> int:
+    """Counts from 1; a validation before the first step is epoch 0."""
+    return 0 if trainer.sanity_checking else trainer.current_epoch + 1

@@ -1,0 +1,53 @@
+"""Requests to stop, noted by a signal handler and acted on between steps."""
+
+import os
+import signal
+from types import FrameType
+from typing import Self
+
+from pytorch_lightning import Callback, LightningModule, Trainer
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+
+
+class Interrupted(Exception):
+    """Training was asked to stop. What it had done is saved."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(signal.Signals(number).name)
+        self.number = number
+
+
+class Preemption(Callback):
+    """While entered, remembers Ctrl-C, SIGTERM and SIGUSR1 in `received`. A second Ctrl-C quits at once.
+
+    Saving inside a handler would deadlock ranks that are at different points, so `StageCheckpoints` does
+    that once all ranks agree.
+    """
+
+    received = 0
+
+    def __enter__(self) -> Self:
+        self._before = {number: signal.getsignal(number) for number in SIGNALS}
+        self._listen()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._before.items():
+            signal.signal(number, handler)
+
+    # Just before these hooks Lightning puts in its own SIGTERM handler, which exits with status 0.
+    def on_sanity_check_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._listen()
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._listen()
+
+    def _listen(self) -> None:
+        for number in SIGNALS:
+            signal.signal(number, self._note)
+
+    def _note(self, number: int, _frame: FrameType | None) -> None:
+        if number == self.received == signal.SIGINT:
+            os._exit(128 + number)
+        self.received = number

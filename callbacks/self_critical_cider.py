@@ -1,0 +1,46 @@
+"""The callback that turns any method to self-critical training."""
+
+from collections.abc import Callable
+
+from pytorch_lightning import Callback, LightningModule, Trainer
+from torch import nn
+
+from caption_metrics.cider import CiderD
+from datamodules.vocabulary import References
+from lightning_modules.base import CaptioningModule
+from lightning_modules.self_critical import Reward, SelfCritical
+
+
+def cider_reward(references: References) -> CiderD:
+    """CIDEr-D in which the end token is a word. Otherwise captions learn to stop on "with a"."""
+    ended = references.with_end()
+    return CiderD(ended.words, ended.caption_lengths, ended.captions_per_image)
+
+
+class SelfCriticalCider(Callback):
+    """Builds the reward from the training captions and hands it to the module.
+
+    For another reward, pass a function from the training `References` to a `Reward`.
+    """
+
+    def __init__(
+        self,
+        samples: int = 5,
+        baseline: str = "greedy",
+        reward: Callable[[References], Reward] = cider_reward,
+    ) -> None:
+        self.samples, self.baseline, self.build_reward = samples, baseline, reward
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage != "fit":
+            return
+        assert isinstance(pl_module, CaptioningModule)
+        reward = self.build_reward(pl_module.data.references("train"))
+        if isinstance(reward, nn.Module):
+            reward.to(trainer.strategy.root_device)
+        pl_module.start_stage("self_critical")
+        pl_module.self_critical = SelfCritical(reward, self.samples, self.baseline)
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        assert isinstance(pl_module, CaptioningModule)
+        pl_module.self_critical = None

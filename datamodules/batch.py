@@ -1,0 +1,94 @@
+"""What a model is given: B images with all their captions.
+
+Named tuples, because torch and Lightning know how to pin those and move them to a device.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from datamodules.dataset import Features
+from datamodules.vocabulary import END
+
+
+class Images(NamedTuple):
+    regions: Tensor  # (images, regions, width)
+    mask: Tensor  # (images, regions), false where a region is padding
+    pooled: Tensor  # (images, width), the global vector
+    attributes: Tensor | None = None  # (images, frequent words), added by the methods that predict them
+
+    @staticmethod
+    def stack(features: Sequence[Features]) -> "Images":
+        counts = np.array([len(image.regions) for image in features])
+        regions = np.empty((len(features), counts.max(), features[0].regions.shape[1]), np.float16)
+        for row, image, count in zip(regions, features, counts, strict=True):
+            row[:count], row[count:] = image.regions, 0
+        mask = np.arange(counts.max()) < counts[:, None]
+        pooled = np.stack([image.pooled for image in features])
+        return Images(torch.from_numpy(regions), torch.from_numpy(mask), torch.from_numpy(pooled))
+
+
+class Rows(NamedTuple):
+    """The captions that a decoder is still working on, as places in an (images, per_image) grid.
+
+    This is what lets an image's captions, samples or beams share one copy of its features.
+    """
+
+    slot: Tensor  # (rows,)
+    image: Tensor  # (rows,)
+    per_image: int
+
+    @staticmethod
+    def at(slot: Tensor, per_image: int) -> "Rows":
+        return Rows(slot, slot // per_image, per_image)
+
+    def first(self, count: int) -> "Rows":
+        return Rows(self.slot[:count], self.image[:count], self.per_image)
+
+
+class Captions(NamedTuple):
+    """Captions packed with no padding: every first token, then every second, the longest caption first."""
+
+    inputs: Tensor  # (tokens,) the word before each target
+    targets: Tensor  # (tokens,)
+    image: Tensor  # (tokens,)
+    slot: Tensor  # (tokens,)
+    time: Tensor  # (tokens,)
+    sizes: list[int]  # how many captions have a token at each time
+    lengths: Tensor  # (images, per_image), counting the end token; 0 where an image has fewer captions
+
+    @staticmethod
+    def pack(tokens: Tensor, lengths: Tensor) -> "Captions":
+        """Packs (images, per_image, time) tokens. On a GPU, reading the lengths is the one wait."""
+        on_host = lengths.flatten().cpu()
+        sorted_lengths, order = on_host.sort(descending=True, stable=True)
+        alive = torch.arange(tokens.size(2))[:, None] < sorted_lengths
+        time, row = alive.nonzero(as_tuple=True)
+        time, slot = time.to(tokens.device), order[row].to(tokens.device)
+        flat = tokens.flatten(0, 1)
+        inputs = flat[slot, time - 1].masked_fill(time == 0, END)
+        sizes = [size for size in alive.sum(dim=1).tolist() if size]
+        return Captions(inputs, flat[slot, time], slot // tokens.size(1), slot, time, sizes, lengths)
+
+    @property
+    def rows(self) -> Rows:
+        return Rows(self.slot, self.image, self.lengths.size(1)).first(self.sizes[0])
+
+    def unpack(self, values: Tensor) -> Tensor:
+        """(tokens, ...) values as (images, per_image, time, ...), zero past each caption's end."""
+        grid = values.new_zeros(self.lengths.numel(), len(self.sizes), *values.shape[1:])
+        return grid.index_put((self.slot, self.time), values).unflatten(0, self.lengths.shape)
+
+
+class Batch(NamedTuple):
+    positions: Tensor  # (images,) each image's place in its split
+    images: Images
+    captions: Captions
+    # A loss summed over this batch is divided by one of these. They are each rank's share of the whole
+    # optimiser step, so that averaging over ranks gives the global mean however the step was dealt out.
+    image_count: float
+    caption_count: float
+    repeated: bool = False  # a validation batch that only keeps the ranks in step

@@ -1,0 +1,171 @@
+"""The DataModule: a prepared dataset's train, val and test splits as batches."""
+
+import signal
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningDataModule
+from torch.utils.data import DataLoader
+
+from datamodules.batch import Batch, Captions, Images
+from datamodules.dataset import Dataset
+from datamodules.errors import DataError
+from datamodules.sampler import BatchPlan, TrainingSampler, evaluation_plans
+from datamodules.vocabulary import UNKNOWN, References, Vocabulary
+
+
+class _Split(torch.utils.data.Dataset[Batch]):
+    """The captioned images of one split. An item is a whole batch."""
+
+    def __init__(self, dataset: Dataset, name: str, vocabulary: Vocabulary, max_length: int) -> None:
+        self.dataset, self.vocabulary_size, self.max_length = dataset, len(vocabulary), max_length
+        self.indices = np.array([i for i in dataset.indices(name) if dataset.images[i].tokenised], np.int64)
+        if not len(self.indices):
+            raise DataError(f"{dataset.path} has no captioned images in its {name} split, which is needed.")
+        self.references = vocabulary.encode([dataset.images[i].tokenised for i in self.indices])
+        self.ended = self.references.with_end()
+        self.first_caption = np.cumsum(self.ended.captions_per_image) - self.ended.captions_per_image
+        self.first_word = np.cumsum(self.ended.caption_lengths) - self.ended.caption_lengths
+
+    def __getitem__(self, plan: BatchPlan) -> Batch:
+        images, captions = self.images(plan.positions), self._captions(plan.positions)
+        positions = torch.from_numpy(plan.positions)
+        return Batch(positions, images, captions, plan.image_count, plan.caption_count, plan.repeated)
+
+    def images(self, positions: np.ndarray) -> Images:
+        return Images.stack([self.dataset.features(int(index)) for index in self.indices[positions]])
+
+    def _captions(self, positions: np.ndarray) -> Captions:
+        counts = self.ended.captions_per_image[positions, None]
+        present = np.arange(counts.max()) < counts  # (images, per_image)
+        caption = self.first_caption[positions, None] + np.arange(counts.max()) * present
+        # A caption that is cut off loses its end token, so the model is not taught to stop there.
+        lengths = np.minimum(self.ended.caption_lengths[caption], self.max_length) * present
+        tokens = self.ended.words.take(self.first_word[caption, None] + np.arange(lengths.max()), mode="clip")
+        tokens[tokens >= self.vocabulary_size] = UNKNOWN
+        return Captions.pack(torch.from_numpy(tokens), torch.from_numpy(lengths))
+
+
+class KarpathyDataModule(LightningDataModule):
+    """Serves a dataset made by `guidecap prepare`.
+
+    `batch_size` counts images over all ranks. The DataModule deals them out itself, so give the Trainer
+    `use_distributed_sampler=False`.
+    """
+
+    def __init__(
+        self,
+        path: str | Path,
+        *,
+        batch_size: int = 32,
+        evaluation_batch_size: int = 64,
+        min_count: int = 5,
+        max_length: int = 20,
+        restval: bool = True,
+        seed: int = 0,
+        workers: int = 0,
+        max_training_batches: int | None = None,
+        max_validation_batches: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.batch_size, self.evaluation_batch_size = batch_size, evaluation_batch_size
+        self.max_training_batches, self.max_validation_batches = max_training_batches, max_validation_batches
+        self.max_length, self.restval, self.seed, self.workers = max_length, restval, seed, workers
+        self.dataset = Dataset(path)
+        training = (self.dataset.images[index] for index in self.dataset.indices("train"))
+        self.vocabulary = Vocabulary.from_captions(
+            (caption for image in training for caption in image.tokenised), min_count
+        )
+        if not self.vocabulary.words:
+            raise DataError(
+                f"No word occurs {min_count} times in the training captions of {path}. "
+                "Lower captions.min_count or prepare more images."
+            )
+        self._splits: dict[str, _Split] = {}
+
+    def references(self, split: str) -> References:
+        """Whole captions, in the order of `Batch.positions`."""
+        return self._split(split).references
+
+    def sample_images(self, split: str, count: int) -> Images:
+        """Up to `count` images, evenly spaced through a split."""
+        images = self._split(split)
+        positions = np.linspace(0, len(images.indices) - 1, min(count, len(images.indices)), dtype=np.int64)
+        return images.images(positions)
+
+    def validation_indices(self) -> np.ndarray:
+        """Where each validation position lies in `dataset.images`."""
+        return self._split("val").indices
+
+    def check(self, ranks: int, accumulate: int) -> None:
+        """Raises now what training on so many ranks would raise later."""
+        self._split("val")
+        self._sampler(lambda: 0, accumulate, ranks=ranks)
+
+    def train_dataloader(self) -> DataLoader:
+        trainer = self.trainer
+        accumulate = trainer.accumulate_grad_batches if trainer else 1
+        sampler = self._sampler(lambda: trainer.global_step if trainer else 0, accumulate, **self._place())
+        return self._loader(self._split("train"), sampler)
+
+    def val_dataloader(self) -> DataLoader:
+        return self._evaluation_loader("val", self.max_validation_batches)
+
+    def test_dataloader(self) -> DataLoader:
+        return self._evaluation_loader("test", None)
+
+    def _split(self, name: str) -> _Split:
+        if name not in self._splits:
+            self._splits[name] = _Split(self.dataset, name, self.vocabulary, self.max_length)
+        return self._splits[name]
+
+    def _sampler(
+        self, steps_taken: Callable[[], int], accumulate: int, rank: int = 0, ranks: int = 1
+    ) -> TrainingSampler:
+        split = self._split("train")
+        used = [self.restval or self.dataset.images[index].split == "train" for index in split.indices]
+        return TrainingSampler(
+            np.flatnonzero(used),
+            split.references.captions_per_image,
+            self.batch_size,
+            self.seed,
+            steps_taken,
+            rank,
+            ranks,
+            accumulate,
+            self.max_training_batches,
+        )
+
+    def _place(self) -> dict[str, int]:
+        return {"rank": self.trainer.global_rank, "ranks": self.trainer.world_size} if self.trainer else {}
+
+    def _evaluation_loader(self, name: str, max_batches: int | None) -> DataLoader:
+        split = self._split(name)
+        counts = split.references.captions_per_image
+        plans = evaluation_plans(counts, self.evaluation_batch_size, max_batches=max_batches, **self._place())
+        return self._loader(split, plans)
+
+    def _loader(self, split: _Split, plans: Iterable[BatchPlan]) -> DataLoader:
+        return DataLoader(
+            split,
+            sampler=plans,
+            batch_size=None,
+            collate_fn=_unchanged,
+            num_workers=self.workers,
+            persistent_workers=self.workers > 0,
+            worker_init_fn=_leave_signals_to_the_trainer,
+            pin_memory=self.trainer is not None and self.trainer.strategy.root_device.type == "cuda",
+            generator=torch.Generator(),  # Otherwise starting an epoch draws from the global generator.
+        )
+
+
+def _unchanged(batch: Batch) -> Batch:
+    return batch
+
+
+def _leave_signals_to_the_trainer(_worker: int) -> None:
+    # Terminals and SLURM signal every process of a job. A worker that died would stop the trainer saving.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, signal.SIG_IGN)

@@ -1,0 +1,3 @@
+# MIL-Soft-Attention (Jiang et al. 2018). Published CIDEr: 100.5.
+preset: soft-attention
+method: mil-soft-attention

@@ -1,0 +1,32 @@
+# Soft Attention (Xu et al. 2015) as trained by Jiang et al. 2018. Published CIDEr: 97.8.
+# Every preset of that paper builds on this recipe. Its features are Inception-V3's Mixed_7a.
+# [paper] is stated in the paper, [authors] comes from their other published code, [ours] is our choice.
+method: soft-attention
+captions:
+  min_count: 5  # [paper]
+  max_length: 30  # [paper]
+model:
+  hidden: 2048  # [paper]
+  embedding: 512  # [authors]
+  attention: 512  # [authors]
+  init_range: 0.1  # [paper]
+  dropout: 0.1  # [ours]
+ltg:
+  words: 1000  # [paper]
+  weight: 10.0  # [paper]
+attributes:
+  restval: false  # [paper]
+  optimiser: adam  # [ours], like the rest of this stage
+  learning_rate: 1.0e-3
+  batch_size: 64
+  epochs: 10
+  patience: 2
+cross_entropy:
+  optimiser: adagrad  # [paper]
+  learning_rate: 0.01  # [paper]
+  weight_decay: 1.0e-4  # [paper]
+  batch_size: 16  # [ours] images, so 80 captions on COCO
+  epochs: 50  # [ours]
+  patience: 5  # [ours]
+search:
+  beam: 3  # [paper]

@@ -1,0 +1,7 @@
+# Up-Down (Anderson et al. 2018) as reported by Wu and Mooney 2019. Published CIDEr: 113.1, then 120.7.
+preset: fc
+method: updown
+model:  # [ours]
+  hidden: 1000
+  embedding: 1000
+  attention: 512

@@ -1,0 +1,45 @@
+"""Which code is running."""
+
+import hashlib
+import os
+import platform
+import subprocess
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parent.parent
+PACKAGES = ("guidecap", "experiments", "callbacks", "lightning_modules", "datamodules", "caption_metrics")
+LIBRARIES = ("torch", "pytorch-lightning", "torchmetrics", "timm", "numpy")
+
+
+def code_version() -> dict[str, str | None]:
+    """The digest covers the source as it lies on disk, so it also tells uncommitted edits apart."""
+    digest = hashlib.sha256()
+    for package in PACKAGES:
+        for path in sorted((ROOT / package).rglob("*")):
+            if path.suffix in (".py", ".yaml"):
+                digest.update(path.relative_to(ROOT).as_posix().encode() + path.read_bytes())
+    return {"version": version("guidecap"), "commit": _commit(), "digest": digest.hexdigest()[:12]}
+
+
+def describe_launch() -> dict[str, Any]:
+    return {
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "host": platform.node(),
+        "slurm_job": os.environ.get("SLURM_JOB_ID"),
+        "code": code_version(),
+        "python": platform.python_version(),
+        "libraries": {name: version(name) for name in LIBRARIES},
+    }
+
+
+def _commit() -> str | None:
+    if (ROOT / ".git").exists():  # An installed copy may lie inside someone else's repository.
+        with suppress(OSError, subprocess.SubprocessError):
+            return subprocess.check_output(
+                ["git", "rev-parse", "HEAD"], cwd=ROOT, text=True, stderr=subprocess.DEVNULL, timeout=10
+            ).strip()
+    return None

@@ -1,0 +1,99 @@
+"""The layout of a run folder, and its small records."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from datamodules.atomic import write_json
+from experiments.errors import ExperimentError
+
+FORMAT_VERSION = 1
+RECORD = "run.json"
+
+
+@dataclass
+class RunRecord:
+    id: str  # also the run's id in W&B
+    data: str
+    fingerprint: str
+    stages: list[str]
+    settings: dict[str, Any]
+    launches: list[dict[str, Any]] = field(default_factory=list)
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass
+class StageSummary:
+    """Written when a stage ends."""
+
+    epochs: int = 0
+    steps: int = 0
+    seconds: float = 0.0
+    monitor: str | None = None
+    best: float | None = None
+    best_epoch: int = 0
+    stopped_early: bool = False
+    source: str | None = None
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.config = self.path / "config.yaml"
+        self.metrics = self.path / "metrics.csv"
+        self.evaluations = self.path / "evaluations"
+
+    @staticmethod
+    def holds_run(path: str | Path) -> bool:
+        return (Path(path) / RECORD).is_file()
+
+    def record(self) -> RunRecord:
+        if not self.holds_run(self.path):
+            problem = f"it has no {RECORD}" if self.path.exists() else "it does not exist"
+            raise ExperimentError(f"{self.path} is not a run: {problem}. Give the out= of `guidecap train`.")
+        return _read(self.path / RECORD, RunRecord)
+
+    def write_record(self, record: RunRecord) -> None:
+        write_json(self.path / RECORD, asdict(record))
+
+    def settings(self) -> dict[str, Any]:
+        """The dotted keys that shape the result."""
+        return self.record().settings
+
+    def best(self, stage: str) -> Path:
+        return self.path / stage / "best.ckpt"
+
+    def last(self, stage: str) -> Path:
+        return self.path / stage / "last.ckpt"
+
+    def previous(self, stage: str) -> Path:
+        return self.path / stage / "previous.ckpt"
+
+    def summary(self, stage: str) -> StageSummary | None:
+        path = self.path / stage / "summary.json"
+        return _read(path, StageSummary) if path.exists() else None
+
+    def write_summary(self, stage: str, summary: StageSummary) -> None:
+        write_json(self.path / stage / "summary.json", asdict(summary))
+
+    def begun(self, stage: str) -> bool:
+        return self.best(stage).exists() or self.last(stage).exists() or self.previous(stage).exists()
+
+    def finished(self, stage: str, epochs: int | None = None) -> bool:
+        """`epochs` defaults to what the run was last asked for."""
+        summary = self.summary(stage)
+        epochs = epochs or self.settings().get(f"{stage}.epochs", 0)
+        return summary is not None and bool(
+            summary.source or summary.stopped_early or summary.epochs >= epochs
+        )
+
+
+def _read(path: Path, kind: type) -> Any:
+    try:
+        values = json.loads(path.read_bytes())
+        if (version := values.get("format_version", FORMAT_VERSION)) <= FORMAT_VERSION:
+            return kind(**values)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise ExperimentError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+    raise ExperimentError(f"{path} has format {version}, from a newer guidecap. Upgrade guidecap to read it.")

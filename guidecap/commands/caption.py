@@ -1,0 +1,61 @@
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from guidecap import load
+from guidecap import search_options as options
+
+
+def caption(
+    run: Annotated[Path, typer.Argument(help="A run folder or a checkpoint.")],
+    images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
+    stage: options.Stage = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help='Print only a JSON list of {"file", "caption"}.')
+    ] = False,
+    beam: options.Beam = None,
+    n_best: Annotated[
+        int | None, typer.Option(help="Captions for each image.", rich_help_panel=options.PANEL)
+    ] = None,
+    length_penalty: options.LengthPenalty = None,
+    no_repeated_trigrams: options.NoRepeatedTrigrams = False,
+    no_unknown: options.NoUnknown = False,
+    sample: options.Sample = False,
+    temperature: options.Temperature = None,
+    top_k: options.TopK = None,
+    top_p: options.TopP = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Describe new images. Needs only the checkpoint, not the dataset."""
+    from datamodules.images import find_images
+
+    files = find_images(images)
+
+    import torch
+
+    model = load(run, stage)
+    torch.manual_seed(seed)
+    found = model.candidates(
+        files,
+        beam=beam,
+        n_best=n_best,
+        length_penalty=length_penalty,
+        no_repeated_trigrams=no_repeated_trigrams or None,
+        no_unknown=no_unknown or None,
+        sample=sample or None,
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+    )
+    rows = [
+        {"file": str(file), "caption": text}
+        for file, texts in zip(files, found, strict=True)
+        for text in texts
+    ]
+    print(
+        json.dumps(rows, indent=2)
+        if as_json
+        else "\n".join(f"{row['file']}\t{row['caption']}" for row in rows)
+    )

@@ -1,0 +1,34 @@
+import logging
+import signal
+from typing import Annotated
+
+import typer
+
+log = logging.getLogger(__name__)
+
+TRY_AGAIN = 75  # EX_TEMPFAIL: saved but unfinished, so a job that waits for this one is not released.
+
+
+def train(
+    preset: Annotated[str, typer.Argument(help="A preset, such as updown-hsg, or your own YAML file.")],
+    settings: Annotated[
+        list[str] | None,
+        typer.Argument(help="data=DATASET out=RUN, then size=small, seed=1 or any other key."),
+    ] = None,
+) -> None:
+    """Train every stage of a preset. The same command resumes an unfinished run.
+
+    Presets: ltg-soft-attention, ltg-review-net, fc-hsg, updown-hsg, their controls soft-attention, review-net, fc and updown, and mil-soft-attention, mil-review-net, lstm-a5 and updown-ltg-hsg.
+    """  # noqa: E501 (Typer keeps line breaks)
+    from callbacks.preemption import Interrupted
+    from experiments import training
+    from experiments.devices import is_first_process
+    from experiments.recipes import resolve
+
+    try:
+        training.train(resolve(preset, settings or []))
+    except Interrupted as stop:
+        # Only one process fails: Lightning and srun would kill it for another's failure before it had tidied up.
+        if is_first_process():
+            log.info("Stopped by %s, after saving. The same command resumes the run.", stop)
+            raise typer.Exit(128 + stop.number if stop.number == signal.SIGINT else TRY_AGAIN) from stop

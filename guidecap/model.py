@@ -1,0 +1,60 @@
+"""A trained model together with the extractor that made its training features."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, overload
+
+from PIL import Image
+
+from datamodules.batch import Images
+from datamodules.features.extractor import Extractor
+from datamodules.features.extractors import load_extractor
+from datamodules.images import open_image
+from datamodules.progress import Progress
+from experiments.errors import ExperimentError
+from experiments.loading import TrainedModel, describe
+
+Picture = str | Path | Image.Image
+
+BATCH_SIZE = 16
+
+
+class Model:
+    def __init__(self, trained: TrainedModel) -> None:
+        self._trained = trained
+
+    @overload
+    def caption(self, images: Picture, **search: Any) -> str: ...  # type: ignore[overload-overlap]
+    @overload
+    def caption(self, images: Iterable[Picture], **search: Any) -> list[str]: ...
+    def caption(self, images: Picture | Iterable[Picture], **search: Any) -> str | list[str]:
+        """A caption for one image, or a list for several. `search` takes the `search.*` keys, such as beam=1."""
+        if isinstance(images, Picture):
+            return self.candidates([images], **search)[0][0]
+        return [captions[0] for captions in self.candidates(images, **search)]
+
+    def candidates(self, images: Iterable[Picture], **search: Any) -> list[list[str]]:
+        """`n_best` captions for each image: the beam's best first, or as many samples."""
+        chosen, images, extractor = self._trained.search(search), list(images), self._extractor
+        captions: list[list[str]] = []
+        with Progress("Captioning", len(images)) as progress:
+            for start in range(0, len(images), BATCH_SIZE):
+                pictures = [_opened(image) for image in images[start : start + BATCH_SIZE]]
+                captions += describe([self._trained], Images.stack(extractor.extract(pictures)), chosen)
+                progress.advance(len(pictures))
+        return captions
+
+    @cached_property
+    def _extractor(self) -> Extractor:
+        if self._trained.header.extractor is None:
+            raise ExperimentError(
+                f"{self._trained.path} was trained on imported features, so there is no extractor for new images. "
+                "Make their features the same way, import them with `guidecap prepare --features`, and run "
+                "`guidecap evaluate --data`."
+            )
+        return load_extractor(self._trained.header.extractor)
+
+
+def _opened(image: Picture) -> Image.Image:
+    return image.convert("RGB") if isinstance(image, Image.Image) else open_image(Path(image))

@@ -1,0 +1,214 @@
+"""The LightningModule that every method builds on."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor, nn
+from torchmetrics import MeanMetric
+
+from datamodules.batch import Batch, Images
+from datamodules.karpathy import KarpathyDataModule
+from lightning_modules.blocks.attention import AttentionWeights
+from lightning_modules.blocks.captioner import Captioner, Reading
+from lightning_modules.blocks.decoder import Trace
+from lightning_modules.blocks.feature_scaler import FeatureScaler
+from lightning_modules.blocks.lstm import LstmUpdate
+from lightning_modules.cider_metric import CiderMetric
+from lightning_modules.decoding.sampling import mix_in_own_words
+from lightning_modules.decoding.search import Search
+from lightning_modules.optimiser import build_optimiser, clip_gradients
+from lightning_modules.options import DataShape, ModelOptions, Optimisation, TeacherForcing
+from lightning_modules.self_critical import Rollout, SelfCritical
+
+CAPTIONING_STAGES = ("cross_entropy", "self_critical")
+IMAGES_FOR_STATISTICS = 1000
+
+
+class Term(NamedTuple):
+    """A logged quantity and its weight in the loss. With no weight it is only logged."""
+
+    value: Tensor
+    weight: float | None = 1.0
+
+
+Terms = dict[str, Term]
+
+
+class CaptioningModule(LightningModule):
+    """Trains a Captioner by cross-entropy and then, given a reward, self-critically.
+
+    Call `start_stage` before each `Trainer.fit`. Stage NAME minimises the terms of `NAME_terms` and trains
+    the submodules in `trained_in(NAME)`. A method adds stages, or adds terms through `reading_terms`,
+    `trace_terms` and `rollout_terms`.
+    """
+
+    stages: ClassVar[tuple[str, ...]] = CAPTIONING_STAGES
+
+    def __init__(self, shape: DataShape, captioner: Captioner, *, model: ModelOptions) -> None:
+        super().__init__()
+        self.shape, self.standardise = shape, model.standardise
+        self.scaler = FeatureScaler(shape.region_width, shape.pooled_width)
+        self.captioner = captioner
+        if model.init_range is not None:
+            for parameter in captioner.parameters():
+                nn.init.uniform_(parameter, -model.init_range, model.init_range)
+        self.stage = "cross_entropy"
+        self.optimisation, self.forcing = Optimisation(), TeacherForcing()
+        self.self_critical: SelfCritical | None = None  # handed over by the SelfCriticalCider callback
+        self.mean_loss = MeanMetric(nan_strategy="disable")
+        self.cider = nn.ModuleDict()
+
+    def forward(self, images: Images) -> Reading:
+        """From stored features to a decoder that is ready to describe them."""
+        return self.captioner(self.see(images))
+
+    def see(self, images: Images, training_positions: Tensor | None = None) -> Images:
+        """Stored features to what the captioner is given."""
+        return self.scaler(images)
+
+    def compile_steps(self) -> None:
+        """Fuses the element-wise work of each word. Sizes are symbolic, so new batches compile nothing."""
+        for module in self.modules():
+            if isinstance(module, LstmUpdate | AttentionWeights):
+                module.compile(dynamic=True)
+
+    # Stages
+
+    def trained_in(self, stage: str) -> str:
+        """The name of the submodule that a stage trains."""
+        return "captioner"
+
+    def start_stage(
+        self, stage: str, optimisation: Optimisation | None = None, forcing: TeacherForcing | None = None
+    ) -> None:
+        """Freezes all that `stage` does not train, so that DDP expects a gradient only where one comes."""
+        if stage not in self.stages:
+            raise ValueError(f"{type(self).__name__} has the stages {', '.join(self.stages)}, not {stage!r}")
+        self.stage = stage
+        self.optimisation, self.forcing = optimisation or self.optimisation, forcing or TeacherForcing()
+        self.requires_grad_(False).eval().zero_grad()
+        # With dropout, captions would be sampled from one distribution and another would get the gradient.
+        self.get_submodule(self.trained_in(stage)).requires_grad_(True).train(stage != "self_critical")
+
+    @property
+    def monitor(self) -> tuple[str, str]:
+        """The logged value that picks this stage's best checkpoint, and whether its max or min is best."""
+        return ("val/cider", "max") if self.stage in CAPTIONING_STAGES else ("val/loss", "min")
+
+    # Losses
+
+    def cross_entropy_terms(self, batch: Batch) -> Terms:
+        reading, captions = self.captioner(batch.images), batch.captions
+        if rate := self.forcing.sampling_rate(self.current_epoch):
+            captions = mix_in_own_words(reading, captions, rate)
+        trace = reading.run(captions)
+        words = reading.surprise(trace, self.forcing.label_smoothing).sum() / batch.caption_count
+        return (
+            {"words": Term(words)}
+            | self.reading_terms(batch, reading)
+            | self.trace_terms(batch, reading, trace)
+        )
+
+    def self_critical_terms(self, batch: Batch) -> Terms:
+        if self.self_critical is None:
+            raise RuntimeError("The self-critical stage needs a reward: add the SelfCriticalCider callback.")
+        reading = self.captioner(batch.images)
+        sampled = self.self_critical.sample(reading, self.shape.max_length)
+        rollout = self.self_critical.roll_out(reading, sampled, batch.positions)
+        count = batch.image_count * self.self_critical.samples
+        terms = {
+            "policy": Term(rollout.policy_loss() / count),
+            "sample_reward": Term(rollout.rewards.sum() / count, None),
+            "baseline_reward": Term(rollout.baselines.sum() / count, None),
+            "advantage": Term((rollout.rewards - rollout.baselines).sum() / count, None),
+            "length": Term(rollout.trace.captions.lengths.sum() / count, None),
+        }
+        return terms | self.reading_terms(batch, reading) | self.rollout_terms(batch, reading, rollout)
+
+    def reading_terms(self, batch: Batch, reading: Reading) -> Terms:
+        """Terms that need only what the captioner made of the images."""
+        return {}
+
+    def trace_terms(self, batch: Batch, reading: Reading, trace: Trace) -> Terms:
+        """Terms on the decoder's path along the human captions."""
+        return {}
+
+    def rollout_terms(self, batch: Batch, reading: Reading, rollout: Rollout) -> Terms:
+        """Terms on the decoder's path along its own samples."""
+        return {}
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        """The stage's "loss" on a training batch, and each of its terms, unweighted and detached."""
+        stage_terms: Callable[[Batch], Terms] = getattr(self, f"{self.stage}_terms")
+        terms = stage_terms(batch._replace(images=self.see(batch.images, batch.positions)))
+        weighted = [term.weight * term.value for term in terms.values() if term.weight is not None]
+        return {"loss": torch.stack(weighted).sum()} | {
+            name: term.value.detach() for name, term in terms.items()
+        }
+
+    def validation_loss(self, batch: Batch) -> tuple[Tensor, Reading | None]:
+        """The stage's main loss on a held-out batch, and the reading to decode from, if it has one."""
+        return self.word_loss(batch, self.captioner(batch.images))
+
+    def word_loss(self, batch: Batch, reading: Reading) -> tuple[Tensor, Reading]:
+        return reading.surprise(reading.run(batch.captions)).sum() / batch.caption_count, reading
+
+    # Lightning
+
+    def setup(self, stage: str) -> None:
+        split = "test" if stage == "test" else "val"
+        self.cider.clear()
+        self.cider[split] = CiderMetric(self.data.references(split))
+
+    def on_fit_start(self) -> None:
+        if self.standardise and not self.scaler.fitted:
+            self.scaler.fit(self.data.sample_images("train", IMAGES_FOR_STATISTICS))
+
+    def training_step(self, batch: Batch) -> dict[str, Tensor]:
+        losses = self.losses(batch)
+        self.log_dict(
+            {f"train/{name}": value for name, value in losses.items()}, batch_size=len(batch.positions)
+        )
+        return losses
+
+    def validation_step(self, batch: Batch) -> Tensor | None:
+        return self._evaluate(batch, "val")
+
+    def test_step(self, batch: Batch) -> Tensor | None:
+        return self._evaluate(batch, "test")
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        return build_optimiser(trained, self.optimisation, scaled=self.trainer.precision == "16-mixed")
+
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: Any = None
+    ) -> None:
+        # Lightning's mixed-precision plugin would refuse to clip for a fused optimiser.
+        if gradient_clip_val:
+            clip_gradients(optimizer, gradient_clip_val, by_value=gradient_clip_algorithm == "value")
+
+    def _evaluate(self, batch: Batch, split: str) -> Tensor | None:
+        """Logs the loss and the CIDEr of greedy captions, and returns their (images, time) tokens."""
+        loss, reading = self.validation_loss(batch._replace(images=self.see(batch.images)))
+        self.mean_loss.update(loss, weight=0 if batch.repeated else batch.image_count)
+        self.log(f"{split}/loss", self.mean_loss, batch_size=1)
+        if reading is None:
+            return None
+        tokens = Search()(reading, self.shape.max_length).tokens
+        cider = self.cider[split]
+        assert isinstance(cider, CiderMetric)
+        cider.update(tokens, batch.positions)
+        # A stage that is shown the references gets a name of its own, never to be taken for a result.
+        name = "cider" if self.stage in CAPTIONING_STAGES else f"{self.stage}_cider"
+        self.log(f"{split}/{name}", cider, batch_size=1, metric_attribute=f"cider.{split}")
+        return tokens[:, 0]
+
+    @property
+    def data(self) -> KarpathyDataModule:
+        data = getattr(self.trainer, "datamodule", None)
+        if not isinstance(data, KarpathyDataModule):
+            raise TypeError("Give the Trainer a KarpathyDataModule as `datamodule`.")
+        return data

@@ -1,0 +1,87 @@
+"""The whole network from image features to words."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from datamodules.batch import Captions, Images, Rows
+from lightning_modules.blocks.decoder import Decoder, Memory, Trace
+from lightning_modules.blocks.guiding import Guide
+from lightning_modules.blocks.lstm import State
+from lightning_modules.blocks.reviewer import Reviewer
+from lightning_modules.blocks.step_linear import unrolled
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A decoder that has seen a batch of images and is ready for words. Search and training use only this."""
+
+    decoder: Decoder
+    memory: Memory
+    state: State  # the first state, a row for each image
+    guiding_vectors: tuple[Tensor, ...] = ()  # each (images, frequent words); the decoder's is last
+    review_attention: Tensor | None = None  # (images, review steps, regions)
+
+    def unrolled(self) -> AbstractContextManager[None]:
+        return unrolled(self.decoder)
+
+    def step(self, rows: Rows, words: Tensor, state: State) -> tuple[Tensor, State]:
+        logits, state = self.decoder.step(self.memory, rows, words, state)
+        return logits.log_softmax(dim=1, dtype=self._precise), state
+
+    def run(self, captions: Captions) -> Trace:
+        return self.decoder.run(self.memory, captions, self.state)
+
+    def surprise(self, trace: Trace, label_smoothing: float = 0.0) -> Tensor:
+        """Each target's negative log-probability, (tokens,), from one vocabulary product for all of them."""
+        logits = self.decoder.logits(trace.hidden[-1]).to(self._precise)
+        return nn.functional.cross_entropy(
+            logits, trace.captions.targets, reduction="none", label_smoothing=label_smoothing
+        )
+
+    @property
+    def _precise(self) -> torch.dtype:
+        return torch.promote_types(self.decoder.embed.weight.dtype, torch.float32)
+
+
+class Captioner(nn.Module):
+    """A decoder, optionally with a block that gives its first state and a guide that adds to its words."""
+
+    def __init__(self, decoder: Decoder, start: nn.Module | None = None, guide: Guide | None = None) -> None:
+        super().__init__()
+        self.decoder, self.start, self.guide = decoder, start, guide
+        if guide:
+            self.embed_guide = nn.Linear(guide.words, decoder.embed.embedding_dim, bias=False)
+
+    def forward(self, images: Images, state: State | None = None) -> Reading:
+        """`state`, if given, takes the place of the captioner's own first state."""
+        state = state or (self.start(images.pooled) if self.start else self.decoder.first_state(images))
+        memory = self.decoder.remember(images)
+        if not self.guide:
+            return Reading(self.decoder, memory, state)
+        vector = self.guide(images)
+        # Jiang et al. 2018, Eq. 5: x(t) = E·y(t) + W·v.
+        return Reading(self.decoder, self.decoder.guided(memory, self.embed_guide(vector)), state, (vector,))
+
+
+class ReviewCaptioner(Captioner):
+    """The decoder starts from the last review state, and attends to thought vectors instead of regions."""
+
+    def __init__(
+        self,
+        reviewer: Reviewer,
+        decoder: Decoder,
+        review_guide: Guide | None = None,
+        guide: Guide | None = None,
+    ) -> None:
+        super().__init__(decoder, guide=guide)
+        self.reviewer, self.review_guide = reviewer, review_guide
+
+    def forward(self, images: Images, state: State | None = None) -> Reading:
+        vectors = (self.review_guide(images),) if self.review_guide else ()
+        thoughts, last_state, attention = self.reviewer(images, *vectors)
+        reviewed = images._replace(regions=thoughts, mask=images.mask.new_ones(thoughts.shape[:2]))
+        reading = super().forward(reviewed, state or (None if self.start else last_state))
+        return replace(reading, guiding_vectors=vectors + reading.guiding_vectors, review_attention=attention)

@@ -1,0 +1,83 @@
+"""What every recurrent decoder shares. A subclass says what it keeps of an image and how it takes a step."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from datamodules.batch import Captions, Images, Rows
+from lightning_modules.blocks.attention import Annotations
+from lightning_modules.blocks.lstm import State
+from lightning_modules.blocks.step_linear import StepLinear, unrolled
+
+
+class Memory(NamedTuple):
+    """What a decoder works out once for each image."""
+
+    gates: Tensor | None = None  # (images, 4 × width), added to the first LSTM's gates at every word
+    annotations: Annotations | None = None
+
+
+class Trace(NamedTuple):
+    """A decoder's path along packed captions."""
+
+    captions: Captions
+    hidden: tuple[Tensor, ...]  # for each layer, (tokens, width)
+    attention: Tensor | None  # (tokens, regions)
+
+
+class Decoder(nn.Module, ABC):
+    layers = 1
+
+    def __init__(self, vocabulary_size: int, embedding_width: int, width: int, dropout: float) -> None:
+        super().__init__()
+        self.width = width
+        self.embed = nn.Embedding(vocabulary_size, embedding_width)
+        self.from_word = StepLinear(embedding_width, 4 * width)
+        self.to_words = StepLinear(width, vocabulary_size)
+        self.dropout = nn.Dropout(dropout)
+
+    @abstractmethod
+    def remember(self, images: Images) -> Memory: ...
+
+    @abstractmethod
+    def advance(self, memory: Memory, rows: Rows, known: Tensor, state: State) -> tuple[State, Tensor | None]:
+        """One step: the new state and any attention weights. `known` is the word's share of the gates."""
+
+    def first_state(self, images: Images) -> State:
+        return (images.pooled.new_zeros(len(images.pooled), self.width),) * (2 * self.layers)
+
+    def guided(self, memory: Memory, guidance: Tensor) -> Memory:
+        """Adds (images, embedding width) to every word's embedding: by linearity, once for each image."""
+        gates = nn.functional.linear(guidance, self.from_word.weight)
+        return memory._replace(gates=gates if memory.gates is None else memory.gates + gates)
+
+    def step(self, memory: Memory, rows: Rows, words: Tensor, state: State) -> tuple[Tensor, State]:
+        """Reads one word in each row. Returns the next word's logits and the new state."""
+        state, _ = self.advance(memory, rows, self._known_gates(memory, rows.image, words), state)
+        return self.logits(state[-2]), state
+
+    def run(self, memory: Memory, captions: Captions, first_state: State) -> Trace:
+        """Reads whole given captions. A caption's row is dropped as soon as it ends."""
+        rows = captions.rows
+        state = tuple(part.index_select(0, rows.image) for part in first_state)
+        known = self._known_gates(memory, captions.image, captions.inputs)
+        states, attention = [], []
+        with unrolled(self):
+            for gates in known.split(captions.sizes):
+                if len(gates) < len(rows.slot):
+                    rows, state = rows.first(len(gates)), tuple(part[: len(gates)] for part in state)
+                state, weights = self.advance(memory, rows, gates, state)
+                states.append(state[::2])
+                if weights is not None:
+                    attention.append(weights)
+        hidden = tuple(torch.cat(layer) for layer in zip(*states, strict=True))
+        return Trace(captions, hidden, torch.cat(attention) if attention else None)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self.to_words(self.dropout(hidden))
+
+    def _known_gates(self, memory: Memory, image: Tensor, words: Tensor) -> Tensor:
+        gates = self.from_word(self.dropout(self.embed(words)))
+        return gates if memory.gates is None else gates + memory.gates.index_select(0, image)

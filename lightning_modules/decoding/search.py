@@ -1,0 +1,50 @@
+"""One set of options for every way to decode."""
+
+from dataclasses import dataclass
+
+from lightning_modules.decoding.beam import beam_search
+from lightning_modules.decoding.rules import Rules
+from lightning_modules.decoding.sampling import Sampler, generate
+from lightning_modules.decoding.word_model import Decoded, WordModel
+
+
+@dataclass
+class Search:
+    beam: int = 1
+    n_best: int = 1
+    length_penalty: float = 0.0
+    sample: bool = False
+    temperature: float = 1.0
+    top_k: int = 0
+    top_p: float = 1.0
+    no_repeated_trigrams: bool = False
+    no_unknown: bool = False
+
+    def __post_init__(self) -> None:
+        if self.beam < 1 or self.n_best < 1:
+            raise ValueError("beam and n_best must be at least 1")
+        if not (self.length_penalty >= 0 and self.top_k >= 0):
+            raise ValueError("length_penalty and top_k cannot be negative")
+        if not (self.temperature > 0 and 0 < self.top_p <= 1):
+            raise ValueError("temperature must be above 0, and top_p above 0 and at most 1")
+        if self.sample and (self.beam > 1 or self.length_penalty):
+            raise ValueError("sample cannot go with a beam above 1 or a length_penalty")
+        if not self.sample and self._sampler != Sampler():
+            raise ValueError("temperature, top_k and top_p apply only with sample")
+        if not self.sample and self.n_best > self.beam:
+            raise ValueError(f"n_best cannot be more than the beam, which is {self.beam}")
+
+    def __call__(self, model: WordModel, max_length: int) -> Decoded:
+        """`n_best` captions for each image, none of them empty."""
+        rules = Rules(1, self.no_unknown, self.no_repeated_trigrams)
+        if self.sample:
+            return generate(model, max_length, samples=self.n_best, sampler=self._sampler, rules=rules)
+        if self.beam == 1:
+            return generate(model, max_length, greedy=True, rules=rules)
+        return beam_search(
+            model, max_length, self.beam, n_best=self.n_best, length_penalty=self.length_penalty, rules=rules
+        )
+
+    @property
+    def _sampler(self) -> Sampler:
+        return Sampler(self.temperature, self.top_k, self.top_p)

@@ -1,0 +1,102 @@
+"""Hidden State Guidance (Wu and Mooney 2019), for any captioner of one or two recurrent layers."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from datamodules.batch import Batch
+from lightning_modules.base import CaptioningModule, Term, Terms
+from lightning_modules.blocks.captioner import Captioner, Reading
+from lightning_modules.blocks.decoder import Trace
+from lightning_modules.blocks.first_state import StateTransformation
+from lightning_modules.blocks.teacher import CaptionEncoder, Teacher
+from lightning_modules.options import DataShape, HsgOptions, Optimisation, TeacherForcing
+from lightning_modules.self_critical import Rollout, mean_of_others
+
+
+class HiddenStateGuidance(CaptioningModule):
+    """The captioner is the student. Its hidden states are drawn to those of a teacher that read the answers."""
+
+    stages: ClassVar[tuple[str, ...]] = ("teacher", "transformation", *CaptioningModule.stages)
+
+    def __init__(self, shape: DataShape, captioner: Captioner, *, hsg: HsgOptions, **others: Any) -> None:
+        super().__init__(shape, captioner, **others)
+        self.hsg = hsg
+        decoder = captioner.decoder
+        captioner.start = (
+            None  # The teacher starts from its encoder, and the student from an estimate of that.
+        )
+        encoder = CaptionEncoder(shape.vocabulary_size, shape.region_width, hsg.embedding, decoder.width)
+        self.teacher = Teacher(encoder, deepcopy(captioner))
+        captioner.start = StateTransformation(shape.pooled_width, decoder.width, decoder.layers)
+
+    def trained_in(self, stage: str) -> str:
+        return {"teacher": "teacher", "transformation": "captioner.start"}.get(stage) or super().trained_in(
+            stage
+        )
+
+    def start_stage(
+        self, stage: str, optimisation: Optimisation | None = None, forcing: TeacherForcing | None = None
+    ) -> None:
+        super().start_stage(stage, optimisation, forcing)
+        if stage == "transformation":
+            # The student starts as the teacher's decoder. Neither changes in this stage, so resuming it is safe.
+            self.captioner.load_state_dict(self.teacher.captioner.state_dict(), strict=False)
+
+    def teacher_terms(self, batch: Batch) -> Terms:
+        words, reading = self.word_loss(batch, self.teacher(batch.images, batch.captions))
+        return {"words": Term(words)} | self.reading_terms(batch, reading)
+
+    def transformation_terms(self, batch: Batch) -> Terms:
+        assert self.captioner.start is not None
+        estimate = self.captioner.start(batch.images.pooled)[::2]
+        distance = _squared_distance(estimate, self.teacher.first_hidden(batch.images, batch.captions))
+        return {"states": Term(distance.sum() / batch.image_count)}
+
+    def state_losses(self, batch: Batch, reading: Reading, trace: Trace) -> tuple[Tensor, Tensor]:
+        """L(s,0) for each image, and L(s,t) as (images, captions, time) with both decoders fed the same words.
+
+        The loss at a token's place belongs to the state that predicts that token.
+        """
+        with torch.no_grad():
+            teacher = self.teacher(batch.images, batch.captions)
+            target = teacher.run(trace.captions)
+        first = _squared_distance(reading.state[::2], teacher.state[::2])
+        return first, trace.captions.unpack(_squared_distance(trace.hidden, target.hidden))
+
+    def trace_terms(self, batch: Batch, reading: Reading, trace: Trace) -> Terms:
+        first, later = self.state_losses(batch, reading, trace)
+        total = (first * (batch.captions.lengths > 0).sum(dim=1)).sum() + later.sum()
+        states = Term(total / batch.caption_count, self.hsg.cross_entropy_weight)
+        return super().trace_terms(batch, reading, trace) | {"states": states}
+
+    def rollout_terms(self, batch: Batch, reading: Reading, rollout: Rollout) -> Terms:
+        samples, weight = rollout.rewards.size(1), self.hsg.self_critical_weight
+        if samples < 2:
+            raise ValueError(
+                "Hidden State Guidance needs two samples or more, to centre its word-level reward"
+            )
+        first, later = self.state_losses(batch, reading, rollout.trace)
+        # A word is charged for the states after the one that chose it: only those depend on it.
+        to_come = (later.sum(dim=2, keepdim=True) - later.cumsum(dim=2)).detach()
+        policy = -((to_come - mean_of_others(to_come)) * rollout.surprise).sum()
+        count = batch.image_count * samples
+        return super().rollout_terms(batch, reading, rollout) | {
+            "state_policy": Term(policy / count, weight),
+            "states": Term((samples * first.sum() + later.sum()) / count, weight),
+        }
+
+    def validation_loss(self, batch: Batch) -> tuple[Tensor, Reading | None]:
+        if self.stage == "teacher":
+            return self.word_loss(batch, self.teacher(batch.images, batch.captions))
+        if self.stage == "transformation":
+            return self.transformation_terms(batch)["states"].value, None
+        return super().validation_loss(batch)
+
+
+def _squared_distance(student: Sequence[Tensor], teacher: Sequence[Tensor]) -> Tensor:
+    """Over every layer's hidden state, for each row."""
+    return (torch.cat(tuple(student), dim=1) - torch.cat(tuple(teacher), dim=1)).square().sum(dim=1)

@@ -1,0 +1,71 @@
+"""Learning to Guide Decoding (Jiang, Ma, Chen, Zhang and Liu, AAAI 2018), for any captioner with a guide."""
+
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from datamodules.batch import Batch, Images
+from datamodules.vocabulary import FIRST_WORD
+from lightning_modules.base import CaptioningModule, Term, Terms
+from lightning_modules.blocks.attributes import AttributeModel
+from lightning_modules.blocks.captioner import Captioner, Reading
+from lightning_modules.blocks.guiding import GuidingNetwork, discriminative_loss, frequent_word_counts
+from lightning_modules.options import DataShape, LtgOptions
+
+
+def frequent_words(shape: DataShape, ltg: LtgOptions) -> int:
+    return min(ltg.words, shape.vocabulary_size - FIRST_WORD)
+
+
+def guiding_network(shape: DataShape, ltg: LtgOptions) -> GuidingNetwork:
+    """The guiding network that reads the encoder's annotations."""
+    return GuidingNetwork(frequent_words(shape, ltg), shape.region_width, ltg.use_regions, ltg.use_attributes)
+
+
+class WithAttributes(CaptioningModule):
+    """First trains the MIL attribute model, then shows its predictions to the captioner."""
+
+    stages: ClassVar[tuple[str, ...]] = ("attributes", *CaptioningModule.stages)
+
+    def __init__(self, shape: DataShape, captioner: Captioner, *, ltg: LtgOptions, **others: Any) -> None:
+        super().__init__(shape, captioner, **others)
+        self.ltg = ltg
+        self.attributes = AttributeModel(shape.region_width, frequent_words(shape, ltg), ltg.folds)
+
+    def trained_in(self, stage: str) -> str:
+        return "attributes" if stage == "attributes" else super().trained_in(stage)
+
+    def see(self, images: Images, training_positions: Tensor | None = None) -> Images:
+        images = super().see(images, training_positions)
+        if self.stage == "attributes":
+            return images
+        return images._replace(attributes=self.attributes(images, training_positions))
+
+    def attributes_terms(self, batch: Batch) -> Terms:
+        mentioned = self._mentioned(batch)
+        terms = {"attributes": Term(self.attributes.loss(batch.images, mentioned) / batch.image_count)}
+        if self.ltg.folds:
+            folds = self.attributes.fold_loss(batch.images, mentioned, batch.positions)
+            terms["attribute_folds"] = Term(folds / batch.image_count)
+        return terms
+
+    def validation_loss(self, batch: Batch) -> tuple[Tensor, Reading | None]:
+        if self.stage != "attributes":
+            return super().validation_loss(batch)
+        return self.attributes.loss(batch.images, self._mentioned(batch)) / batch.image_count, None
+
+    def _mentioned(self, batch: Batch) -> Tensor:
+        return frequent_word_counts(batch.captions, self.attributes.words).any(dim=1)
+
+
+class LearningToGuide(WithAttributes):
+    """Adds the discriminative loss of every guiding vector (Eqs. 7 and 8)."""
+
+    def reading_terms(self, batch: Batch, reading: Reading) -> Terms:
+        terms = super().reading_terms(batch, reading)
+        for name, vector in zip(
+            ("discriminative", "review_discriminative"), reading.guiding_vectors[::-1], strict=False
+        ):
+            loss = discriminative_loss(vector, batch.captions)
+            terms[name] = Term(loss / batch.caption_count, self.ltg.weight)
+        return terms

@@ -1,0 +1,66 @@
+"""Self-critical sequence training (Rennie et al. 2017): sample captions, and reward those that beat a baseline."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from datamodules.batch import Captions
+from lightning_modules.blocks.captioner import Reading
+from lightning_modules.blocks.decoder import Trace
+from lightning_modules.decoding.sampling import generate
+from lightning_modules.decoding.word_model import Decoded
+
+
+class Reward(Protocol):
+    def __call__(self, tokens: Tensor, lengths: Tensor, positions: Tensor, /) -> Tensor:
+        """Scores (images, captions, time) tokens as (images, captions).
+
+        `lengths` count the end token. `positions` are the images' places in the training split.
+        """
+
+
+class Rollout(NamedTuple):
+    trace: Trace
+    surprise: Tensor  # (images, samples, time): each sampled token's −log p, zero after the end token
+    rewards: Tensor  # (images, samples)
+    baselines: Tensor  # (images, samples)
+
+    def policy_loss(self) -> Tensor:
+        return ((self.rewards - self.baselines) * self.surprise.sum(dim=2)).sum()
+
+
+@dataclass(frozen=True)
+class SelfCritical:
+    reward: Reward
+    samples: int = 5
+    baseline: str = "greedy"  # or "mean", of the image's other samples (Luo 2020)
+
+    def __post_init__(self) -> None:
+        if self.baseline not in ("greedy", "mean") or self.samples < 1 + (self.baseline == "mean"):
+            raise ValueError("baseline must be greedy, with at least one sample, or mean, with at least two")
+
+    def sample(self, reading: Reading, max_length: int) -> Decoded:
+        """The samples, followed by the greedy caption if that is the baseline."""
+        return generate(reading, max_length, samples=self.samples, greedy=self.baseline == "greedy")
+
+    def roll_out(self, reading: Reading, decoded: Decoded, positions: Tensor) -> Rollout:
+        """Scores what was sampled, and reads it again with gradients, now packed and with known lengths."""
+        with torch.no_grad():
+            scores = self.reward(decoded.tokens, decoded.lengths, positions).float()
+        rewards = scores[:, : self.samples]
+        baselines = (
+            scores[:, -1:].expand_as(rewards) if self.baseline == "greedy" else mean_of_others(rewards)
+        )
+        captions = Captions.pack(decoded.tokens[:, : self.samples], decoded.lengths[:, : self.samples])
+        trace = reading.run(captions)
+        return Rollout(trace, captions.unpack(reading.surprise(trace)), rewards, baselines)
+
+
+def mean_of_others(values: Tensor) -> Tensor:
+    """For each of (images, samples, ...), the mean over the image's other samples.
+
+    It does not depend on the sample itself, so subtracting it leaves a policy gradient unbiased.
+    """
+    return (values.sum(dim=1, keepdim=True) - values) / (values.size(1) - 1)
