@@ -1,3 +1,4 @@
+import functools
 import logging
 import os
 import subprocess
@@ -58,5 +59,38 @@ def installed():
         command = [Path(sys.executable).with_name("guidecap"), *map(str, arguments)]
         done = subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
         return Outcome(done.returncode, done.stdout, done.stderr)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def scenes_data(tmp_path_factory):
+    """A real dataset of 48 training, 10 validation and 10 test scenes. Its images are in ../images."""
+    from datamodules.preparation import prepare
+    from guidecap.scenes import draw_scenes
+
+    folder = tmp_path_factory.mktemp("scenes")
+    captions = draw_scenes(folder, train=48, val=10, test=10)
+    prepare(folder / "data", captions=[captions], images=folder / "images", backbone="pixels", grid=2)
+    return folder / "data"
+
+
+@pytest.fixture(scope="session")
+def quick(scenes_data):
+    """Settings under which any preset takes three steps in each stage."""
+    widths = ["model.hidden=16", "model.embedding=12", "model.attention=8", "hsg.embedding=8"]
+    return [f"data={scenes_data}", "size=tiny", "trainer.max_epochs=1", "wandb.mode=disabled", *widths]
+
+
+@pytest.fixture(scope="session")
+def trained(quick, tmp_path_factory):
+    """Gives the folder of a finished run, made once for each set of arguments. Copy it before changing it."""
+    from experiments.recipes import resolve
+    from experiments.training import train
+
+    @functools.cache
+    def run(preset, *settings):
+        out = tmp_path_factory.mktemp("run") / preset
+        return train(resolve(preset, [*quick, f"out={out}", *settings])).path
 
     return run
