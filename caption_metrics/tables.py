@@ -1,12 +1,16 @@
 """Scores as tables on standard output."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 from caption_metrics.scoring import Scores
+
+if TYPE_CHECKING:  # Spares `score` the import of SciPy.
+    from caption_metrics.significance import Difference, Estimate
 
 LABELS = {
     **{f"Bleu_{order}": f"BLEU-{order}" for order in range(1, 5)},
@@ -45,8 +49,33 @@ def print_scores(rows: Mapping[str, Scores]) -> None:
     print_table(["Captions", *(label for label, _ in shown.values())], statistics)
 
     print_signatures({name: scores.signature for name, scores in rows.items()})
-    for metric, reason in dict.fromkeys(item for scores in rows.values() for item in scores.skipped.items()):
-        print(f"No {metric.upper()}: {reason}.")
+    print_skipped(item for scores in rows.values() for item in scores.skipped.items())
+
+
+def print_estimates(key: str, systems: Sequence[tuple[str, int, "Estimate", "Difference | None"]]) -> None:
+    """One metric for systems given as (name, runs, score, difference from the first)."""
+    seeded = any(runs > 1 for _, runs, _, _ in systems)
+    tested = any(difference for _, _, _, difference in systems)
+
+    def cells(found: "Estimate", form: str) -> list[str]:
+        intervals = [found.interval, found.over_images, found.over_seeds] if seeded else [found.interval]
+        ranges = [f" {100 * ends[0]:{form}}, {100 * ends[1]:{form}}" if ends else "-" for ends in intervals]
+        return [f"{100 * found.value:{form}}", *ranges]
+
+    rows = []
+    for name, runs, score, difference in systems:
+        rows.append([name, str(runs), *cells(score, ".1f")])
+        if difference:
+            p_value = "<0.001" if difference.p_value < 0.001 else f"{difference.p_value:.3f}"
+            mark = "*" if difference.significant else ""
+            rows.append(["  difference", "", *cells(difference, "+.1f"), mark + p_value])
+    headings = [f"{LABELS[key]} ×100", "Runs", "Score", "95% interval"]
+    print_table(headings + ["Images only", "Seeds only"] * seeded + ["p"] * tested, rows)
+
+
+def print_skipped(reasons: Iterable[tuple[str, str]]) -> None:
+    for metric, reason in dict.fromkeys(reasons):
+        print_text(f"No {metric.upper()}: {reason}.")
 
 
 def print_signatures(signatures: Mapping[str, Mapping[str, object]]) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shutil
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import pairwise
@@ -19,9 +20,13 @@ _PUNCTUATION = frozenset(["''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "-
 _PLAIN = re.compile(r"[A-Za-z ]*")
 
 
-@lru_cache(maxsize=4)  # The same references are scored against again and again.
 def tokenize(captions: tuple[str, ...]) -> tuple[tuple[str, ...], str]:
     """The tokenized captions, and OFFICIAL or PYTHON for whose tokens they are."""
+    return _tokenize(captions, shutil.which("java"))
+
+
+@lru_cache(maxsize=4)  # The same references come again and again.
+def _tokenize(captions: tuple[str, ...], java_for_the_cache_key: str | None) -> tuple[tuple[str, ...], str]:
     if all(_PLAIN.fullmatch(caption) for caption in captions):
         # The two agree on bare words, which is what models write, and Java is slow to start.
         return tuple(tokenize_in_python(captions)), OFFICIAL

@@ -1,0 +1,119 @@
+"""95% intervals for scores and their differences, over test images and over training seeds.
+
+A system is one or more runs that differ only in their seed, and its score is their mean.
+
+- Over images: these runs, on other images like the test set. A paired percentile bootstrap.
+- Over seeds: other runs, on these images. A t interval, Welch's for a difference.
+- Overall: other runs on other images, which is what a claim about a method needs.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from caption_metrics.counts import corpus_score
+
+RESAMPLES = 5000
+LEVEL = 0.95
+_DRAWS_AT_ONCE = 2_000_000
+
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Resampled:
+    """One system's scores on one metric."""
+
+    scores: np.ndarray  # (seeds,)
+    replicates: np.ndarray  # (seeds, resamples), on the same resampled images for every system.
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    interval: Interval  # Overall. With single runs it is the interval over images.
+    over_images: Interval
+    over_seeds: Interval | None
+
+
+@dataclass(frozen=True)
+class Difference(Estimate):
+    p_value: float  # Two-sided.
+    significant: bool  # The overall interval leaves out 0.
+
+
+def resample(
+    counts: Mapping[str, Sequence[np.ndarray]], resamples: int = RESAMPLES, seed: int = 0
+) -> dict[str, list[Resampled]]:
+    """For each score's key, each system's `image_counts` (seeds, images, counts), in one order of images."""
+    images = next(iter(counts.values()))[0].shape[1]
+    generator = np.random.default_rng(seed)
+    parts: dict[str, list[list[np.ndarray]]] = {key: [[] for _ in systems] for key, systems in counts.items()}
+    step = max(_DRAWS_AT_ONCE // images, 1)
+    for start in range(0, resamples, step):
+        draws = generator.integers(images, size=(min(step, resamples - start), images))
+        draws += images * np.arange(len(draws))[:, None]
+        times_drawn = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape).astype(float)
+        for key, systems in counts.items():
+            for system, replicates in zip(systems, parts[key], strict=True):
+                replicates.append(corpus_score(key, times_drawn @ system))
+    return {
+        key: [
+            Resampled(corpus_score(key, system.sum(axis=1)), np.hstack(replicates))
+            for system, replicates in zip(systems, parts[key], strict=True)
+        ]
+        for key, systems in counts.items()
+    }
+
+
+def estimate(system: Resampled) -> Estimate:
+    return _estimate(system.scores.mean(), system.replicates.mean(axis=0), [system])[0]
+
+
+def difference(system: Resampled, baseline: Resampled) -> Difference:
+    value = system.scores.mean() - baseline.scores.mean()
+    replicates = system.replicates.mean(axis=0) - baseline.replicates.mean(axis=0)
+    found, p_value = _estimate(value, replicates, [system, baseline])
+    low, high = found.interval
+    return Difference(**vars(found), p_value=p_value, significant=not low <= 0 <= high)
+
+
+def _estimate(value: float, replicates: np.ndarray, systems: Sequence[Resampled]) -> tuple[Estimate, float]:
+    """Also the p value of a true value of 0."""
+    value = float(value)
+    low, high = np.quantile(replicates, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], method="weibull").tolist()
+    beyond_zero = min(int((replicates <= 0).sum()), int((replicates >= 0).sum()))
+    p_value = min(2 * (beyond_zero + 1) / (len(replicates) + 1), 1.0)
+    seeded = [system for system in systems if len(system.scores) > 1]
+    if not seeded:
+        return Estimate(value, (low, high), (low, high), None), p_value
+
+    seeds = np.array([len(system.scores) for system in seeded])
+    # A lone run is taken to vary as much as the runs of the system that it is set against.
+    shares = 1 / seeds + (len(systems) - len(seeded))
+    seed_variances = shares * [system.scores.var(ddof=1) for system in seeded]
+    # Each run is lucky on its own images. That luck is in the bootstrap's variance and in the spread
+    # of the seeds, and must be counted once.
+    luck = [(s.replicates - s.scores[:, None]).var(axis=0, ddof=1).mean() for s in seeded]
+    image_variance = max(replicates.var() - shares @ luck, 0)
+
+    over_seeds, _ = _t_test(value, seed_variances, seeds - 1, 0)
+    (overall_low, overall_high), overall_p = _t_test(value, seed_variances, seeds - 1, image_variance)
+    # A few seeds can agree by chance, and must not make a result look surer than its images allow.
+    overall = min(overall_low, low), max(overall_high, high)
+    return Estimate(value, overall, (low, high), over_seeds), max(p_value, overall_p)
+
+
+def _t_test(
+    value: float, variances: np.ndarray, freedoms: np.ndarray, known_variance: float
+) -> tuple[Interval, float]:
+    """For a sum of estimated variances and a known one, with Satterthwaite's degrees of freedom."""
+    total = float(variances.sum() + known_variance)
+    if total == 0:
+        return (value, value), float(value == 0)
+    freedom = 1 / max(((variances / total) ** 2 / freedoms).sum(), 1e-9)
+    margin = float(stdtrit(freedom, (1 + LEVEL) / 2)) * math.sqrt(total)
+    return (value - margin, value + margin), 2 * float(stdtr(freedom, -abs(value) / math.sqrt(total)))

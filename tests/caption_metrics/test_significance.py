@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from caption_metrics.significance import difference, estimate, resample
+
+IMAGES, TRIALS = 150, 600
+
+
+def resampled(*systems, resamples=399, seed=0):
+    """Systems are per-image scores, (seeds, images)."""
+    counts = [np.stack([scores, np.ones_like(scores)], axis=-1) for scores in systems]
+    return resample({"CIDEr": counts}, resamples, seed)["CIDEr"]
+
+
+def simulated_differences(seeds, seed_spread, gain=0.0, trials=TRIALS):
+    """Skewed scores like CIDEr's: images differ in ease, and methods and single runs in which suit them."""
+    generator = np.random.default_rng(0)
+    for trial in range(trials):
+        ease = generator.gamma(1.5, 0.3, IMAGES)
+        first, second = (
+            ease * generator.gamma(8, 1 / 8, IMAGES) * generator.gamma(4, 1 / 4, (runs, IMAGES))
+            + generator.normal(0, seed_spread, (runs, 1))
+            for runs in seeds
+        )
+        yield difference(*resampled(first + gain, second, seed=trial))
+
+
+def share(outcomes):
+    return np.mean(list(outcomes))
+
+
+@pytest.mark.parametrize(
+    ("seeds", "seed_spread"), [((1, 1), 0), ((3, 3), 0.04), ((5, 5), 0.02), ((1, 4), 0.04)]
+)
+def test_equal_systems_are_called_different_about_one_time_in_twenty(seeds, seed_spread):
+    three_standard_errors = 3 * np.sqrt(0.05 * 0.95 / TRIALS)
+    rate = share(found.significant for found in simulated_differences(seeds, seed_spread))
+    assert rate == pytest.approx(0.05, abs=three_standard_errors)
+
+
+def test_images_alone_mistake_lucky_seeds_for_a_better_method():
+    intervals = [found.over_images for found in simulated_differences((3, 3), 0.04, trials=100)]
+    assert share(not low <= 0 <= high for low, high in intervals) > 0.15
+
+
+def test_a_real_gain_is_found_and_covered():
+    found = list(simulated_differences((3, 3), 0.02, gain=0.15, trials=100))
+    assert share(each.significant for each in found) > 0.9
+    assert share(each.interval[0] <= 0.15 <= each.interval[1] for each in found) > 0.88
+    assert all(each.significant == (each.p_value < 0.05) for each in found)
+
+
+def test_the_intervals_agree_with_scipy():
+    generator = np.random.default_rng(1)
+    first, second = generator.gamma(2, 0.3, (3, 400)), generator.gamma(2, 0.3, (4, 400))
+    ours, theirs = resampled(first, second, resamples=4000)
+    found = difference(ours, theirs)
+
+    welch = stats.ttest_ind(first.mean(1), second.mean(1), equal_var=False).confidence_interval()
+    assert found.over_seeds == pytest.approx(tuple(welch))
+    assert estimate(ours).over_seeds == pytest.approx(
+        tuple(stats.ttest_1samp(first.mean(1), 0).confidence_interval())
+    )
+    gaps = first.mean(0) - second.mean(0)
+    paired = stats.bootstrap([gaps], np.mean, n_resamples=4000, method="percentile", random_state=2)
+    assert found.over_images == pytest.approx(tuple(paired.confidence_interval), abs=0.003)
+
+
+def test_pairing_finds_a_small_steady_gain():
+    scores = np.random.default_rng(2).gamma(2, 0.3, (1, IMAGES))
+    better, plain = resampled(scores + 0.001, scores)
+    assert difference(better, plain).significant
+    assert estimate(better).interval[0] < estimate(plain).value
+    assert estimate(plain).over_seeds is None
+
+
+@pytest.mark.parametrize("seeds", [1, 2])
+def test_a_system_does_not_differ_from_itself(seeds):
+    scores = np.tile(np.random.default_rng(3).random(IMAGES), (seeds, 1))
+    found = difference(*resampled(scores, scores))
+    assert (found.value, found.interval, found.p_value, found.significant) == (0, (0, 0), 1, False)

@@ -1,0 +1,156 @@
+import json
+import shutil
+
+import pytest
+
+from caption_metrics.counts import corpus_score, image_counts
+from caption_metrics.scoring import score_captions
+from experiments.results_file import read_references, score_file
+
+QUICK = ("--metrics", "bleu,rouge,cider")
+IMAGES = [  # Id, file, split, references. Bare words, so that no test waits for Java.
+    (1, "dog.jpg", "test", ["a dog runs on the grass", "the brown dog is running"]),
+    (2, "bike.jpg", "test", ["a man rides a red bicycle", "someone on a bike"]),
+    (3, "cups.jpg", "test", ["two cups of tea"]),
+    (4, "cat.jpg", "restval", ["a man on a bike"]),
+    (5, "cow.jpg", "val", ["a cow"]),
+]
+CAPTIONS = {1: "a dog runs", 2: "a man on a bike", 3: "two mugs of tea"}
+RESULTS = [{"image_id": image, "caption": caption} for image, caption in CAPTIONS.items()]
+BY_FILE = [{"image_id": file, "caption": CAPTIONS[image]} for image, file, _, _ in IMAGES[:3]]
+EXPECTED = score_captions(CAPTIONS, {row[0]: row[3] for row in IMAGES[:3]}, ["bleu", "rouge", "cider"]).values
+
+
+def write(path, content):
+    path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
+    return path
+
+
+@pytest.fixture
+def karpathy(tmp_path):
+    images = [
+        {"imgid": image, "filename": file, "split": split, "sentences": [{"raw": text} for text in texts]}
+        for image, file, split, texts in IMAGES
+    ]
+    return write(tmp_path / "dataset.json", {"images": images})
+
+
+@pytest.fixture
+def score(guidecap, tmp_path, karpathy):
+    def run(results, *options, references=karpathy):
+        return guidecap(
+            "score", write(tmp_path / "results.json", results), "--references", references, *options
+        )
+
+    return run
+
+
+def scores_in(outcome):
+    assert outcome.code == 0, outcome.err
+    return {key: value for key, value in json.loads(outcome.out).items() if key in EXPECTED}
+
+
+@pytest.mark.parametrize(
+    "results",
+    [
+        RESULTS,
+        BY_FILE,
+        [entry | {"image_id": str(entry["image_id"])} for entry in reversed(RESULTS)],
+        [entry | {"image_id": float(entry["image_id"]), "caption": [entry["caption"]]} for entry in RESULTS],
+        [{"file": f"photos/{entry['image_id']}", "caption": entry["caption"]} for entry in BY_FILE],
+        {"annotations": RESULTS},
+        "\r\n".join(map(json.dumps, RESULTS)).encode("utf-8-sig"),
+        json.dumps(RESULTS, indent=2).encode("utf-16"),
+    ],
+    ids=["ids", "files", "text ids", "float ids", "caption command", "wrapped", "json lines", "utf-16"],
+)
+def test_results_in_any_usual_form(score, results):
+    assert scores_in(score(results, *QUICK, "--json")) == EXPECTED
+
+
+def test_the_split_and_training_captions_are_found_in_the_references(score):
+    outcome = score(RESULTS, *QUICK, "--json")
+    summary = json.loads(outcome.out)
+    assert summary["signature"]["split"] == "test"
+    assert summary["statistics"]["copied_share"] == 1 / 3
+    assert "Only" not in outcome.err
+
+
+def test_coco_references_and_named_training_captions(score, tmp_path):
+    images = [{"id": row[0], "file_name": f"COCO_val2014_{row[0]:012}.jpg"} for row in IMAGES]
+    annotations = [{"image_id": row[0], "caption": text} for row in IMAGES for text in row[3]]
+    references = write(tmp_path / "coco.json", {"images": images, "annotations": annotations})
+    training = write(tmp_path / "mine.txt", b"x.jpg#0\tA dog runs .\nx.jpg#1\tTwo mugs of tea\n")
+    outcome = score(RESULTS, *QUICK, "--json", "--training-captions", training, references=references)
+    assert scores_in(outcome) == EXPECTED
+    assert json.loads(outcome.out)["statistics"]["copied_share"] == 2 / 3
+    assert json.loads(outcome.out)["signature"]["split"] is None  # Karpathy's test images are in val2014.
+    assert "Only 3 of the 5 images" in outcome.err
+
+
+def test_a_token_file_with_its_lists(score, tmp_path):
+    lines = [
+        f"{file}#{number}\t{text}\n" for _, file, _, texts in IMAGES for number, text in enumerate(texts)
+    ]
+    references = write(tmp_path / "Flickr8k.token.txt", "".join(lines).encode())
+    write(tmp_path / "Flickr_8k.testImages.txt", b"dog.jpg\nbike.jpg\ncups.jpg\n")
+    write(tmp_path / "Flickr_8k.trainImages.txt", b"cat.jpg\n")
+    assert scores_in(score(BY_FILE, *QUICK, "--json", "--split", "test", references=references)) == EXPECTED
+
+
+def test_the_table_says_what_is_missing_without_java(score, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    outcome = score(RESULTS)
+    assert outcome.code == 0
+    assert all(
+        part in outcome.out for part in ["×100", f"{100 * EXPECTED['CIDEr']:.1f}", "No METEOR: Java is not"]
+    )
+
+
+def test_predictions_from_two_splits_are_said_aloud(score):
+    assert "images of test and val" in score([*RESULTS, {"image_id": 5, "caption": "a"}], *QUICK).err
+
+
+@pytest.mark.parametrize(
+    ("results", "options", "message"),
+    [
+        ([*RESULTS, {"image_id": "2", "caption": "b"}], (), "more than one caption for an image: 2."),
+        ([*RESULTS, {"image_id": 99, "caption": "b"}], (), "not in the references: 99."),
+        ([*RESULTS, {"image_id": 5}], (), "results.json, entry 4 needs"),
+        ([{"image_id": 1, "caption": None}], (), "caption of image 1 should be one string"),
+        ([{"image_id": 1, "caption": ["a", "b"]}], (), "should be one string"),
+        ([{"image_id": None, "caption": "a"}], (), "entry 1: the image's id"),
+        ([], (), "has no predictions"),
+        (b"", (), "has no predictions"),
+        (b'[\n{"image_id": 1,', (), "results.json, line 2, column 16: not valid JSON"),
+        (RESULTS, ("--split", "val"), "not in the val split: 1, 2, 3."),
+        (RESULTS, ("--split", "tset"), "not a split"),
+        (RESULTS, ("--metrics", "blue"), "Did you mean bleu?"),
+    ],
+)
+def test_mistakes_get_one_message(score, results, options, message):
+    outcome = score(results, *QUICK, *options)
+    assert (outcome.code, outcome.out) == (1, "")
+    assert message in outcome.err
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
+def test_published_captions_get_pycocoevalcaps_scores(real_data):
+    folder = real_data / "coco-scores"
+    images = read_references([folder / "references.json"])
+    scores = score_file(folder / "predictions.json", images, ["bleu", "meteor", "rouge", "cider"]).scores
+    assert scores.values == pytest.approx(json.loads((folder / "expected.json").read_text()), abs=1e-6)
+    for key, value in scores.values.items():  # What `compare` resamples.
+        counts = image_counts(scores.per_image, key, list(scores.per_image["CIDEr"]))
+        assert corpus_score(key, counts.sum(0)) == pytest.approx(value, abs=1e-9)
+
+
+@pytest.mark.slow
+def test_published_captions_get_the_same_scores_without_java(real_data, installed):
+    folder = real_data / "coco-scores"
+    arguments = [folder / "predictions.json", "--references", folder / "references.json", "--json"]
+    outcome = installed("score", *arguments, env={"PATH": ""})
+    expected = json.loads((folder / "expected.json").read_text())
+    assert scores_in(outcome) == pytest.approx({key: expected[key] for key in EXPECTED}, abs=2e-4)
+    assert json.loads(outcome.out)["signature"]["tokenizer"] == "ptb-python"
