@@ -66,9 +66,9 @@ def prepare(
     else:
         source = open_imported(chosen, [Path(path) for path in features], Path(images) if images else None)
     problems += source.missing
-    settings = source.settings | {"limit": limit}
-    if "weights" in settings:
-        settings["weights"] = _weights_digest(Path(settings["weights"]))
+    settings: dict[str, Any] = source.settings | {"limit": limit}
+    if weights:
+        settings["weights"] = _weights_digest(Path(weights))
     inputs = {"captions or splits": _captions_digest(chosen), "image or feature files": source.stamp()}
 
     if (out / MANIFEST).exists():

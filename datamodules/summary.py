@@ -69,7 +69,7 @@ def verify(dataset: Dataset) -> None:
         except DataError:
             changed.append(dataset.images[index].file)
     if changed:
-        error = damaged(
+        verdict = damaged(
             dataset.path, f"the features of {len(changed):,} of {len(dataset):,} images have changed"
         )
-        raise DataError(f"{error}\n{listed(changed)}")
+        raise DataError(f"{verdict}\n{listed(changed)}")

@@ -19,7 +19,7 @@ COCO_FOLDER = re.compile(r"(?:train|val|test)20\d\d")
 
 
 def read_coco(document: dict[str, Any], path: Path) -> Iterator[CaptionedImage]:
-    """pycocotools' index is not used: it loses captions whose ids are strings in one list only, silently."""
+    """Not pycocotools' index: it fails on captions beside "categories", and tells id 42 from "42"."""
     captions: dict[int | str, list[str]] = {}
     first_mention: dict[int | str, str] = {}
     for place, annotation in _objects(document, "annotations", path):

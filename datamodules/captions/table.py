@@ -71,7 +71,8 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     bare = re.compile(f"[^\n{re.escape(delimiter)}]*")
     position, line = 0, 1
     while position < len(text):
-        start, cells = position, []
+        start = position
+        cells: list[str] = []
         while not cells or text[position - 1 : position] == delimiter:
             quoted = QUOTED.match(text, position)
             if quoted and text[quoted.end() : quoted.end() + 1] in ("", "\n", delimiter):

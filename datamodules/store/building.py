@@ -97,7 +97,7 @@ class Build:
         if problems and not self.skip_bad:
             write_text(folder / PROBLEMS, "\n".join(problems) + "\n")
             raise DataError(
-                f"{counted(len(problems), 'problem')}, all listed in {folder / PROBLEMS}:\n{listed(problems)}\n"
+                f"{counted(len(problems), 'problem')}, listed in {folder / PROBLEMS}:\n{listed(problems)}\n"
                 "Mend them, or add --skip-bad to go on without them. The work so far is kept."
             )
 

@@ -1,0 +1,38 @@
+import json
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--captions", "absent.csv", "--images", "."], "absent.csv: No such file"),
+        (["--captions", "c.csv"], "Give --images"),
+        (["--captions", "c.csv", "--images", "absent"], "absent: no such folder"),
+        (["--captions", "c.csv", "--images", "."], "c.csv, line 2: a.jpg is not in"),
+        (["--captions", "c.csv", "--images", ".", "--skip-bad"], "No image can be used"),
+        (["--captions", "c.csv", "--features", ".", "--grid", "2"], "leave out --backbone"),
+        (["--captions", "c.csv", "--images", ".", "--limit", "0"], "--limit"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_writes_nothing(guidecap, tmp_path, monkeypatch, options, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "c.csv").write_text("image,caption\na.jpg,A dog")
+    done = guidecap("prepare", "data", *options)
+    assert done.code != 0 and message in done.err
+    assert not (tmp_path / "data").exists()
+
+
+def test_real_coco_files_through_the_installed_command(installed, real_data, tmp_path):
+    sample = real_data / "coco-sample"
+    names = sorted(path.name for path in (sample / "val2017").iterdir())
+    for split, chosen in (("val", names[:10]), ("test", names[10:25])):
+        (tmp_path / f"{split}.txt").write_text("\n".join(chosen))
+    done = installed(
+        *("prepare", tmp_path / "data", "--images", sample, "--backbone", "pixels"),
+        *(part for path in sorted(sample.glob("annotations/*")) for part in ("--captions", path)),
+        *("--val-list", tmp_path / "val.txt", "--test-list", tmp_path / "test.txt"),
+    )
+    assert (done.code, done.out) == (0, "")
+    facts = json.loads(installed("info", tmp_path / "data", "--verify", "--json").out)
+    assert facts["images"] == {"train": 50, "restval": 25, "val": 10, "test": 15}
