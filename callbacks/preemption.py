@@ -8,6 +8,9 @@ from typing import Self
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+# Never 0, which would release the jobs that wait for this one.
+TRY_AGAIN = os.EX_TEMPFAIL
+CTRL_C = 128 + signal.SIGINT
 
 
 class Interrupted(Exception):
@@ -15,7 +18,7 @@ class Interrupted(Exception):
 
     def __init__(self, number: int) -> None:
         super().__init__(signal.Signals(number).name)
-        self.number = number
+        self.exit_status = CTRL_C if number == signal.SIGINT else TRY_AGAIN
 
 
 class Preemption(Callback):
@@ -49,5 +52,5 @@ class Preemption(Callback):
 
     def _note(self, number: int, _frame: FrameType | None) -> None:
         if number == self.received == signal.SIGINT:
-            os._exit(128 + number)
+            os._exit(CTRL_C)
         self.received = number

@@ -1,6 +1,7 @@
 """Between dotted keys, as users write them, and the typed config."""
 
 import difflib
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields, is_dataclass
 from functools import cache
@@ -73,6 +74,13 @@ def parse_overrides(overrides: Iterable[str]) -> Flat:
             except (yaml.YAMLError, OmegaConfBaseException):
                 values[key] = text
     return checked(values, "the command line")
+
+
+def as_overrides(values: Flat) -> list[str]:
+    """What `parse_overrides` reads back as these values."""
+    return [
+        f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in values.items()
+    ]
 
 
 def build_config(values: Flat) -> Config:

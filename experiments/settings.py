@@ -29,13 +29,10 @@ def shaping_settings(config: Config) -> Flat:
     sections = ["captions", "options", *module_sections(config), *stages[len(borrowed) :]]
     patterns = ["method", "seed", *TRAINER, *(f"{section}.*" for section in sections)]
     patterns += [f"{stage}.source" for stage in borrowed]
+    values = flat_config(config) | {f"{stage}.epochs": config.epochs(stage) for stage in stages}
     if "self_critical" not in stages:
-        values = {
-            key: value for key, value in flat_config(config).items() if key != "hsg.self_critical_weight"
-        }
-    else:
-        values = flat_config(config)
-    return matching(values | {f"{stage}.epochs": config.epochs(stage) for stage in stages}, patterns)
+        del values["hsg.self_critical_weight"]
+    return matching(values, patterns)
 
 
 def borrowed_stages(config: Config) -> list[str]:
@@ -48,6 +45,15 @@ def borrowed_stages(config: Config) -> list[str]:
 def structure(settings: Flat, stage: str) -> Flat:
     """What two runs must agree on for one to take `stage` from the other."""
     return matching(settings, ATTRIBUTE_MODEL if stage == "attributes" else NETWORK)
+
+
+def upstream_settings(config: Config, stage: str) -> Flat:
+    """What shapes a stage before cross-entropy, apart from the seed."""
+    settings = shaping_settings(config)
+    if stage == "attributes":
+        return matching(settings, (*ATTRIBUTE_MODEL, *TRAINER, "attributes.*"))
+    later = matching(settings, ("seed", "cross_entropy.*", "self_critical.*", "hsg.*_weight"))
+    return {key: value for key, value in settings.items() if key not in later}
 
 
 def matching(values: Flat, patterns: Iterable[str]) -> Flat:

@@ -12,15 +12,14 @@ SIDE = 96
 COLOURS = {"red": (220, 40, 40), "yellow": (245, 215, 40), "blue": (40, 80, 225), "purple": (160, 50, 190)}
 GROUNDS = {"grass": (70, 150, 70), "sand": (205, 180, 135), "snow": (240, 240, 245), "asphalt": (55, 55, 60)}
 SHAPES = {"ball": ("ball", "circle"), "pole": ("pole", "post"), "plank": ("plank", "board")}
-PLACES = {"top left": (1, 1), "top right": (3, 1), "bottom left": (1, 3), "bottom right": (3, 3)}
+SIZES = {"small": (18, 23), "large": (36, 42)}  # half the shape's longer side, in pixels
 SENTENCES = (
-    "A {colour} {shape} on the {ground} at the {place}.",
-    "A {colour} {shape} on the {ground}.",
-    "There is a {colour} {shape} at the {place}.",
-    "A {colour} {shape} lies on the {ground} at the {place}.",
-    "At the {place}, a {colour} {shape} on the {ground}.",
-    "A {shape} at the {place} of the {ground}.",
-    "One {colour} {shape} on the {ground} at the {place}.",
+    "A {size} {colour} {shape} on the {ground}.",
+    "A {size} {colour} {shape} on {ground}.",
+    "A {size} {colour} {shape} lies on the {ground}.",
+    "There is a {colour} {shape} on the {ground}.",
+    "On the {ground}, a {size} {colour} {shape}.",
+    "One {size} {colour} {shape}.",
 )
 
 
@@ -29,15 +28,15 @@ class Scene:
     colour: str
     shape: str
     ground: str
-    place: str
+    size: str
 
     def draw(self, chance: random.Random) -> Image.Image:
         def varied(colour: tuple[int, ...]) -> tuple[int, ...]:
             return tuple(min(max(channel + chance.randint(-12, 12), 0), 255) for channel in colour)
 
         picture = Image.new("RGB", (SIDE, SIDE), varied(GROUNDS[self.ground]))
-        x, y = (quarter * SIDE / 4 + chance.uniform(-3, 3) for quarter in PLACES[self.place])
-        long = chance.uniform(16, 20)
+        x, y = (SIDE / 2 + chance.uniform(-5, 5) for _ in range(2))
+        long = chance.uniform(*SIZES[self.size])
         across, down = {"ball": (long, long), "pole": (long / 3, long), "plank": (long, long / 3)}[self.shape]
         pen = ImageDraw.Draw(picture)
         outline = pen.ellipse if self.shape == "ball" else pen.rectangle
@@ -57,7 +56,7 @@ def draw_scenes(folder: Path, train: int, val: int, test: int) -> Path:
     (folder / "images").mkdir(parents=True, exist_ok=True)
     records = []
     for number, split in enumerate(["train"] * train + ["val"] * val + ["test"] * test):
-        scene = Scene(*(chance.choice(list(choices)) for choices in (COLOURS, SHAPES, GROUNDS, PLACES)))
+        scene = Scene(*(chance.choice(list(choices)) for choices in (COLOURS, SHAPES, GROUNDS, SIZES)))
         name = f"{split}-{number:04}.png"
         scene.draw(chance).save(folder / "images" / name)
         sentences = [{"raw": caption} for caption in scene.captions(chance)]

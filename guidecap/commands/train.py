@@ -1,12 +1,9 @@
 import logging
-import signal
 from typing import Annotated
 
 import typer
 
 log = logging.getLogger(__name__)
-
-TRY_AGAIN = 75  # EX_TEMPFAIL: saved but unfinished, so a job that waits for this one is not released.
 
 
 def train(
@@ -31,4 +28,4 @@ def train(
         # Only one process fails: Lightning and srun would kill it for another's failure before it had tidied up.
         if is_first_process():
             log.info("Stopped by %s, after saving. The same command resumes the run.", stop)
-            raise typer.Exit(128 + stop.number if stop.number == signal.SIGINT else TRY_AGAIN) from stop
+            raise typer.Exit(stop.exit_status) from stop

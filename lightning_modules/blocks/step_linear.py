@@ -50,6 +50,8 @@ class _Product(torch.autograd.Function):
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, tape: Tape) -> Tensor:
         ctx.save_for_backward(inputs, weight)
         ctx.tape = tape
+        if inputs.is_cpu:  # With few rows, CPU libraries are much faster when the large matrix comes first.
+            return (weight @ inputs.T.contiguous()).T.contiguous()
         return inputs @ weight.T
 
     @staticmethod

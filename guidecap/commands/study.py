@@ -1,0 +1,42 @@
+import logging
+from typing import Annotated
+
+import typer
+
+from experiments.errors import ExperimentError
+
+log = logging.getLogger(__name__)
+
+
+def study(
+    name: Annotated[str, typer.Argument(help="ltg-table1 to ltg-table5, hsg-table1, or your own YAML file.")],
+    settings: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help="data=DATASET out=FOLDER, then seeds=0,1,2 or any key of `train`, for every run."
+        ),
+    ] = None,
+    tables_only: Annotated[
+        bool, typer.Option("--tables-only", help="Train nothing: write the tables from what has finished.")
+    ] = False,
+) -> None:
+    """Train and score presets × settings × seeds, and write the table. The same command resumes."""
+    from callbacks.preemption import Interrupted
+    from experiments.study import plan_study
+    from experiments.study_results import collect_results
+    from experiments.study_running import run_jobs
+    from experiments.study_tables import write_tables
+
+    plan = plan_study(name, settings or [])
+    try:
+        failed = [] if tables_only else run_jobs(plan)
+    except Interrupted as stop:
+        log.info("Stopped by %s. The same command resumes the study.", stop)
+        raise typer.Exit(stop.exit_status) from stop
+    results = collect_results(plan)
+    print(write_tables(plan, results), end="")
+    log.info("Wrote %s.md, .tex and .csv.", plan.out / plan.name)
+    if lacking := failed or [result.name for result in results if result.seeds < len(plan.file.seeds)]:
+        raise ExperimentError(
+            f"The table is incomplete. {'Failed' if failed else 'Unfinished'}: {'; '.join(lacking)}."
+        )
