@@ -96,8 +96,6 @@ def _settings(folder: RunFolder, stage: str | None) -> dict[str, Any]:
     """What shaped the evaluated checkpoint."""
     record = folder.record()
     trained = [name for name in record.stages if folder.best(name).exists()]
-    if not folder.finished(stage or record.stages[-1]):
-        log.warning(f"{folder.path} has not finished training. Its best checkpoint so far is compared.")
     stage = stage or trained[-1]
     later = record.stages[record.stages.index(stage) + 1 :]
     settings = {key: value for key, value in _with_borrowed(folder).items() if _section(key) not in later}

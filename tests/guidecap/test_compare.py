@@ -1,0 +1,125 @@
+import json
+import shutil
+
+import pytest
+
+IMAGES = 12
+
+
+@pytest.fixture
+def compare(guidecap, tmp_path, monkeypatch):
+    """In a folder where right3.json describes three images well, and so on."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "80")
+    truths = {f"{image}.jpg": f"a thing{'s' * image} on grass" for image in range(IMAGES)}
+    (tmp_path / "truth.txt").write_text("".join(f"{file}#0\t{text}\n" for file, text in truths.items()))
+    for right in range(IMAGES + 1):
+        captions = [*list(truths.values())[:right], *["a"] * (IMAGES - right)]
+        results = [{"image_id": file, "caption": text} for file, text in zip(truths, captions, strict=True)]
+        (tmp_path / f"right{right}.json").write_text(json.dumps(results))
+    (tmp_path / "part.json").write_text(json.dumps(results[:5]))
+    return lambda *arguments: guidecap("compare", *arguments, "--references", "truth.txt")
+
+
+def systems_in(outcome):
+    assert outcome.code == 0, outcome.err
+    return json.loads(outcome.out)["systems"]
+
+
+def test_files_get_the_scores_of_score_and_a_verdict(compare, guidecap):
+    first, near, far = systems_in(compare("right3.json", "right4.json", "right12.json", "--json"))
+    alone = guidecap(
+        "score", "right3.json", "--references", "truth.txt", "--metrics", "bleu,rouge,cider", "--json"
+    )
+    for key, found in first["scores"].items():
+        assert found["value"] == pytest.approx(json.loads(alone.out)[key])
+        assert found["interval"][0] < found["value"] < found["interval"][1]
+    assert not near["differences"]["CIDEr"]["significant"]
+    assert far["differences"]["CIDEr"]["significant"]
+
+
+def test_the_table_says_what_one_run_cannot_show(compare):
+    out = compare("right3.json", "right12.json").out
+    assert all(
+        part in out for part in ["CIDEr ×100", "BLEU-4", "+750.0", "*<0.001", "several seeds", "Signature"]
+    )
+
+
+def test_files_under_one_name_are_seeds(compare):
+    arguments = ["[b]old=right2.json", "new=right10.json", "[b]old=right3.json", "new=right12.json"]
+    assert [(s["name"], len(s["runs"])) for s in systems_in(compare(*arguments, "--json"))] == [
+        ("[b]old", 2),
+        ("new", 2),
+    ]
+    out = compare(*arguments).out
+    assert "Seeds only" in out
+    assert "[b]old" in out
+    assert "…" not in out
+    assert max(map(len, out.splitlines())) <= 80
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["right3.json", "part.json"], "different images (12 and 5"),
+        (["right3.json", "absent.json"], "absent.json does not exist"),
+        (["right3.json", "."], "is not a run"),
+        (["right3.json", "--beam", "3"], "are for runs"),
+    ],
+)
+def test_mistakes_get_one_message(compare, arguments, message):
+    outcome = compare(*arguments)
+    assert (outcome.code, outcome.out) == (1, "")
+    assert message in outcome.err
+
+
+def test_files_need_references(compare, guidecap):
+    assert "Give --references" in guidecap("compare", "right3.json", "right4.json").err
+
+
+@pytest.mark.slow
+def test_runs_are_grouped_by_their_settings(guidecap, trained):
+    runs = [trained("fc"), trained("fc", "model.hidden=8"), trained("fc", "seed=7")]
+    first, second = systems_in(guidecap("compare", *runs, "--json"))
+    assert [run["path"] for run in first["runs"]] == [str(runs[0]), str(runs[2])]
+    assert (first["settings"], second["settings"]) == ({"model.hidden": 16}, {"model.hidden": 8})
+    assert "model.hidden" in guidecap("compare", *runs).out
+
+
+@pytest.mark.slow
+def test_seeds_that_share_a_teacher_are_one_system(guidecap, trained):
+    first = trained("fc-hsg")
+    second = trained("fc-hsg", "seed=7", f"teacher.source={first}")
+    assert len(systems_in(guidecap("compare", first, second, "--json"))) == 1
+
+
+@pytest.mark.slow
+def test_stages_of_one_run_can_be_compared(guidecap, trained):
+    run = trained("fc-hsg")
+    before, after = systems_in(guidecap("compare", f"{run}:cross_entropy", run, "--json"))
+    assert (before["name"], after["name"]) == ("fc-hsg:cross_entropy", "fc-hsg")
+    assert (before["settings"]["stage"], after["settings"]["stage"]) == ("cross_entropy", "self_critical")
+    assert "only after" in guidecap("compare", f"{run}:teacher", run).err
+
+
+@pytest.mark.slow
+def test_a_run_equals_its_own_predictions_but_not_those_of_another_split(
+    guidecap, trained, scenes_data, tmp_path
+):
+    run = shutil.copytree(trained("fc"), tmp_path / "run")
+    for split in ("test", "val"):
+        guidecap(
+            "evaluate",
+            run,
+            "--split",
+            split,
+            "--metrics",
+            "cider",
+            "--predictions",
+            tmp_path / f"{split}.json",
+        )
+    references = ["--references", next(scenes_data.parent.glob("*.json"))]
+    for options in ([], references):
+        _, same = systems_in(guidecap("compare", tmp_path / "test.json", run, "--json", *options))
+        assert same["differences"]["CIDEr"]["interval"] == [0, 0]
+    assert "different splits" in guidecap("compare", run, tmp_path / "val.json", *references).err
