@@ -80,24 +80,25 @@ def evaluate(
     if not references:
         return Evaluation(predictions, references, None)
     name = f"scores-{'-'.join(sorted(metrics))}.json"
-    if saved := store.read(name):
-        return Evaluation(predictions, references, Scores.from_json(saved))
     own_data = dataset.manifest.fingerprint == models[0].header.fingerprint
-    training = (caption for index in dataset.indices("train") for caption in dataset.images[index].captions)
-    scores = score_captions(
-        {key: predictions[key] for key in references},
-        references,
-        metrics,
-        training_captions=training if own_data else None,
-        signature=_signature(models, split, chosen),
-    )
-    if not scores.skipped:  # Next time Java may be there.
-        store.write(name, scores.to_json())
-    if store.folder and own_data and len(models) == 1 and chosen == models[0].config.search:
-        with WandbRun(models[0].config, RunFolder(runs[0])) as wandb:
-            wandb.summarise(
-                {f"{models[0].header.stage}/{split}/{key}": value for key, value in scores.values.items()}
-            )
+    if saved := store.read(name):
+        scores = Scores.from_json(saved)
+    else:
+        training = (text for index in dataset.indices("train") for text in dataset.images[index].captions)
+        scores = score_captions(
+            {key: predictions[key] for key in references},
+            references,
+            metrics,
+            training_captions=training if own_data else None,
+            signature=_signature(models, split, chosen),
+        )
+        if not scores.skipped:  # Next time Java may be there.
+            store.write(name, scores.to_json())
+    if store.folder and own_data and len(models) == 1:
+        config, usual = models[0].config, asdict(models[0].config.search)
+        changed = [f"{key}={value}" for key, value in asdict(chosen).items() if value != usual[key]]
+        wandb = WandbRun(config, RunFolder(runs[0]))
+        wandb.report_scores(models[0].header.stage, ",".join([split, *changed]), scores.values)
     return Evaluation(predictions, references, scores)
 
 

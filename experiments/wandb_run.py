@@ -1,110 +1,224 @@
-"""One W&B run for a whole experiment, across its stages and requeues."""
+"""One W&B run for a whole experiment, across its stages, requeues and evaluations.
 
+The run mirrors metrics.csv. Each launch first sends the rows that W&B lacks, so a failure loses none.
+"""
+
+import json
 import logging
-import netrc
 import os
-import shlex
+import time
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Self
-from urllib.parse import urlparse
+from typing import TYPE_CHECKING, Any, Self
 
-from pytorch_lightning.loggers import WandbLogger
-
+from callbacks.preemption import Interrupted
+from datamodules.atomic import write_json
 from datamodules.dataset import ImageRecord
+from datamodules.lock import CLAIM_PREFIX
 from experiments.config import Config
-from experiments.metrics_file import PLACE, Row
+from experiments.metrics_file import PLACE, Row, read_metrics
 from experiments.run_folder import RunFolder
+from experiments.wandb_pieces import Pieces
+from experiments.wandb_samples import SampleTable
+
+if TYPE_CHECKING:
+    from wandb import Run
 
 log = logging.getLogger(__name__)
 
-SECONDS_TO_CONNECT = 30
+FORMAT_VERSION = 1
+ROW = "row"  # Logged with each row of metrics.csv: its number, from 1.
+LONGEST_TAG = 64
+MOST_FAILURES = 3
+# SLURM's SIGTERM also ends W&B's service, and the seconds that remain belong to the checkpoint.
+SECONDS_BEFORE_RETRY = 120
+
+
+@dataclass
+class Ledger:
+    """What W&B has been given."""
+
+    identity: dict[str, Any] = field(default_factory=dict)  # project, entity, name, group and tags
+    rows: int = 0
+    unfinished_piece: str | None = None
+    scores: dict[str, float] = field(default_factory=dict)
+    format_version: int = FORMAT_VERSION
 
 
 class WandbRun:
-    """Online when logged in and reachable, otherwise offline. Never a prompt."""
+    """Does nothing until it is entered, which only rank 0 does. W&B's failures are only warnings."""
 
     def __init__(self, config: Config, folder: RunFolder, images_folder: str | None = None) -> None:
         self.config, self.folder, self.images_folder = config, folder, images_folder
-        self.logger: WandbLogger | None = None
+        self.pieces = Pieces(folder.path / "wandb")
+        self._ledger_path = self.pieces.folder / "ledger.json"
+        self._run: Run | None = None
+        self._enabled, self._failures, self._retry_at = False, 0, 0.0
 
     def __enter__(self) -> Self:
-        mode = (
-            os.environ.get("WANDB_MODE", "auto")
-            if self.config.wandb.mode == "auto"
-            else self.config.wandb.mode
-        )
-        if mode == "disabled":
-            return self
-        for attempt in (
-            ("online", "offline") if mode not in ("offline", "dryrun") and _logged_in() else ("offline",)
-        ):
-            try:
-                self.logger = self._start(attempt)
-                break
-            except Exception as error:  # Training matters more than its charts, and metrics.csv has them too.
-                log.warning("W&B could not start %s: %s", attempt, error)
+        self._load()
+        self._name_the_run()
+        record = self.folder.record()
+        launch = {key: record.launches[-1][key] for key in ("code", "slurm_job")}
+        self._settings = asdict(self.config) | launch | {"dataset": record.fingerprint}
+        self._send()
         return self
 
     def __exit__(self, kind: type | None, *_: object) -> None:
-        if self.logger:
-            run = self.logger.experiment
-            offline, folder = run.offline, Path(run.dir).parent
-            run.finish(exit_code=1 if kind else 0)
-            if offline:
-                log.info("W&B was offline. To upload this run: wandb sync %s", shlex.quote(str(folder)))
+        if self._enabled:
+            self._close(kind)
 
     def log_row(self, row: Row) -> None:
-        if self.logger:
-            values = {f"{row['stage']}/{name}": value for name, value in row.items() if name not in PLACE}
-            shared = {name: row[name] for name in (*PLACE, "val/cider") if name in row}
-            self.logger.log_metrics(values | shared)
+        if self._enabled:
+            self._rows.append(row)
+            self._send()
 
     def log_samples(self, stage: str, epoch: int, step: int, samples: list[tuple[ImageRecord, str]]) -> None:
-        if self.logger:
-            rows = [
-                [stage, epoch, step, image.file, caption, "\n".join(image.captions)]
-                for image, caption in samples
-            ]
-            self.logger.log_table(
-                "samples", ["stage", "epoch", "step", "file", "caption", "references"], rows
-            )
+        if self._enabled and step >= self._step:  # A resumed run takes some steps again.
+            self._samples.add(stage, epoch, step, samples)
+            self._send(lambda run: run.log({"samples": self._samples.table(), "step": step}))
 
-    def summarise(self, values: dict[str, Any]) -> None:
-        if self.logger:
-            self.logger.experiment.summary.update(values)
+    def finish_stage(self, stage: str) -> None:
+        def upload(run: "Run") -> None:
+            import wandb
 
-    def log_checkpoint(self, stage: str) -> None:
-        if self.logger and self.config.wandb.checkpoints:
-            run = self.logger.experiment
-            run.log_artifact(str(self.folder.best(stage)), name=f"{run.id}-{stage}", type="model")
+            artifact = wandb.Artifact(f"{run.id}-{stage}", type="model")
+            artifact.add_file(str(self.folder.best(stage)), skip_cache=True)
+            run.log_artifact(artifact)
 
-    def _start(self, mode: str) -> WandbLogger:
-        import wandb
+        self._send(lambda run: run.summary.update(self._best_values()))
+        if self.config.wandb.checkpoints:
+            self._send(upload)
 
-        options = self.config.wandb
-        logger = WandbLogger(
-            save_dir=self.folder.path,
-            id=self.folder.record().id,
-            name=options.name or self.folder.path.resolve().name,
-            project=options.project or os.environ.get("WANDB_PROJECT", "guidecap"),
-            entity=options.entity,
-            group=options.group,
-            tags=[self.config.method, self.config.size, *options.tags],
-            config=asdict(self.config),
-            mode=mode,
-            resume="allow" if mode == "online" else None,
-            settings=wandb.Settings(init_timeout=SECONDS_TO_CONNECT, silent=True, console="off"),
+    def report_scores(self, stage: str, split: str, scores: dict[str, float]) -> None:
+        """Adds an evaluation to the summary of the W&B run that training made, if there is one."""
+        self._load()
+        new = {f"{stage}/{split}/{name}": value for name, value in scores.items()}
+        if not (self._enabled and self._ledger.identity) or new.items() <= self._ledger.scores.items():
+            return
+        if any(self.folder.path.glob(f"{CLAIM_PREFIX}*")):
+            log.info("W&B takes one writer at a time. Evaluate again after training to send it these scores.")
+            return
+        if stage == self.folder.record().stages[-1]:  # One column for methods that end with different stages.
+            new |= {f"{split}/{name}": value for name, value in scores.items()}
+        self._settings, self._scores = {}, self._scores | new
+        self._close(None)
+
+    @property
+    def _step(self) -> int:
+        return self._rows[-1]["step"] if self._rows else 0
+
+    def _load(self) -> None:
+        mode = self.config.wandb.mode
+        self._enabled = (os.environ.get("WANDB_MODE") if mode == "auto" else mode) != "disabled"
+        self._rows = read_metrics(self.folder.metrics)
+        self._samples = SampleTable(self.pieces.folder / "samples.json", self.images_folder)
+        self._ledger = Ledger()
+        with suppress(OSError, ValueError, TypeError):
+            self._ledger = Ledger(**json.loads(self._ledger_path.read_bytes()))
+        self._scores = self._ledger.scores
+
+    def _name_the_run(self) -> None:
+        options, before = self.config.wandb, self._ledger.identity
+        place = {
+            "project": options.project
+            or os.environ.get("WANDB_PROJECT")
+            or before.get("project", "guidecap"),
+            "entity": options.entity or os.environ.get("WANDB_ENTITY") or before.get("entity"),
+        }
+        if before and before["project"] != place["project"]:  # Another project gets the whole history.
+            self._ledger = Ledger()
+        tags = [tag[:LONGEST_TAG] for tag in (self.config.method, self.config.size, *options.tags) if tag]
+        self._ledger.identity = place | {
+            "name": options.name or self.folder.path.resolve().name,
+            "group": options.group,
+            "tags": list(dict.fromkeys(tags)),
+        }
+
+    def _send(self, action: Callable[["Run"], object] | None = None) -> None:
+        if not self._enabled or self._failures >= MOST_FAILURES or time.monotonic() < self._retry_at:
+            return
+        try:
+            run = self._run or self._start()
+            self._send_rows(run)
+            if action:
+                action(run)
+        except Exception as error:  # Training matters more than its charts.
+            log.warning("W&B failed (%s). metrics.csv has every value, and W&B will catch up from it.", error)
+            self._run, self._failures = None, self._failures + 1
+            self._retry_at = time.monotonic() + SECONDS_BEFORE_RETRY
+            self.pieces.release()
+
+    def _start(self) -> "Run":
+        ledger = self._ledger
+        write_json(self._ledger_path, asdict(ledger))  # Fails early in a folder that is read-only.
+        offline = self.config.wandb.mode == "offline"
+        self._run = run = self.pieces.start(
+            offline, id=self.folder.record().id, config=self._settings, **ledger.identity
         )
-        logger.experiment.define_metric("*", step_metric="step")
-        return logger
+        if not run.offline:
+            ledger.rows = run.summary.get(ROW, 0)
+        elif ledger.unfinished_piece:
+            ledger.rows = max(ledger.rows, self.pieces.last_value(ledger.unfinished_piece, ROW))
+        self._sent, ledger.unfinished_piece = ledger.rows, Path(run.dir).parent.name
+        write_json(self._ledger_path, asdict(ledger))
+        # W&B's own `_step` counts calls, and Lightning's restarts with each stage.
+        run.define_metric("*", step_metric="step")
+        for name in (ROW, "step", "stage_step"):
+            run.define_metric(name, hidden=True)
+        run.summary.update(self._best_values() | self._scores)
+        return run
 
+    def _send_rows(self, run: "Run") -> None:
+        rows = self._rows[self._sent :]
+        for row in rows:
+            values = {f"{row['stage']}/{name}": value for name, value in row.items() if name not in PLACE}
+            shared = {name: row[name] for name in (*PLACE, "val/cider") if name in row}
+            run.log(values | shared | {ROW: self._sent + 1})
+            self._sent += 1
+        if any(name.startswith("val/") for row in rows for name in row):
+            run.summary.update(self._best_values())
 
-def _logged_in() -> bool:
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
-    host = urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
-    with suppress(OSError, netrc.NetrcParseError):
-        return host in netrc.netrc(os.environ.get("NETRC")).hosts
-    return False
+    def _best_values(self) -> dict[str, float]:
+        """Worked out here, because W&B's own minimum and maximum forget what came before a resume."""
+        series: dict[str, list[float]] = {}
+        for row in self._rows:
+            for name in (name for name in row if name.startswith("val/")):
+                series.setdefault(f"{row['stage']}/{name}", []).append(row[name])
+        best = {name: (min if name.endswith("loss") else max)(values) for name, values in series.items()}
+        for stage in {row["stage"] for row in self._rows}:
+            # On a GPU a repeated epoch may score differently, and the checkpoint is the later one.
+            if (summary := self.folder.summary(stage)) and summary.best and self.folder.finished(stage):
+                best[f"{stage}/{summary.monitor}"] = summary.best
+        if ciders := [value for name, value in best.items() if name.endswith("/val/cider")]:
+            best["val/cider"] = max(ciders)
+        return {f"best/{name}": value for name, value in best.items()}
+
+    def _close(self, kind: type | None) -> None:
+        if kind is None and self._run is None:
+            self._retry_at = 0.0
+            self._send()
+        if self._run:
+            self._finish(self._run, kind)
+        self._enabled = False
+        self.pieces.release()
+        if self.pieces.waiting():
+            log.info("To upload this run to W&B: %s", self.pieces.sync_command())
+
+    def _finish(self, run: "Run", kind: type | None) -> None:
+        piece, self._run = str(self._ledger.unfinished_piece), None
+        try:
+            if kind is Interrupted:
+                run.mark_preempting()
+            run.finish(exit_code=1 if kind else 0)
+            self._ledger.rows, self._ledger.unfinished_piece = self._sent, None
+            self._ledger.scores = self._scores
+            write_json(self._ledger_path, asdict(self._ledger))
+        except TimeoutError:
+            command = self.pieces.sync_command("--include-online", piece=piece)
+            log.warning("W&B did not get everything in time. To upload the rest: %s", command)
+        except Exception as error:
+            if kind is not Interrupted:  # Then the signal has ended W&B's service too, which is in order.
+                log.warning("W&B could not close the run: %s", error)
