@@ -14,6 +14,7 @@ from datamodules.images import open_image
 from datamodules.progress import Progress
 from experiments.errors import ExperimentError
 from experiments.loading import TrainedModel, describe
+from experiments.report.explanation import explain
 
 Picture = str | Path | Image.Image
 
@@ -29,7 +30,7 @@ class Model:
     @overload
     def caption(self, images: Iterable[Picture], **search: Any) -> list[str]: ...
     def caption(self, images: Picture | Iterable[Picture], **search: Any) -> str | list[str]:
-        """A caption for one image, or a list for several. `search` takes the `search.*` keys, such as beam=1."""
+        """A caption for one image, or a list for several. `search` takes `search.*` keys, as in beam=1."""
         if isinstance(images, Picture):
             return self.candidates([images], **search)[0][0]
         return [captions[0] for captions in self.candidates(images, **search)]
@@ -45,13 +46,28 @@ class Model:
                 progress.advance(len(pictures))
         return captions
 
+    def plot(self, image: Picture, path: str | Path, caption: str | None = None) -> None:
+        """Saves where each word of `caption`, by default the model's own, looked: as PNG, PDF or SVG."""
+        from experiments.report import attention_plot  # Here, because Matplotlib is slow to import.
+
+        attention_plot.check_plot_path(Path(path))
+        picture = _opened(image)
+        words = self.caption(picture) if caption is None else caption
+        (explanation,) = explain(self._trained, self._extractor.extract([picture]), [words])
+        if explanation.attention is None:
+            raise ExperimentError(
+                f"{self._trained.path} is {self._trained.config.method}, which has no attention to plot. "
+                "Soft Attention, Review Net and Up-Down have."
+            )
+        attention_plot.save_attention_plot(Path(path), picture, explanation)
+
     @cached_property
     def _extractor(self) -> Extractor:
         if self._trained.header.extractor is None:
             raise ExperimentError(
-                f"{self._trained.path} was trained on imported features, so there is no extractor for new images. "
-                "Make their features the same way, import them with `guidecap prepare --features`, and run "
-                "`guidecap evaluate --data`."
+                f"{self._trained.path} was trained on imported features, so there is no extractor for new "
+                "images. Make their features the same way, import them with `guidecap prepare --features`, "
+                "and run `guidecap evaluate --data`."
             )
         return load_extractor(self._trained.header.extractor)
 

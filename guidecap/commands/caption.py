@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from experiments.errors import ExperimentError
 from guidecap import load
 from guidecap import search_options as options
 
@@ -15,6 +16,10 @@ def caption(
     as_json: Annotated[
         bool, typer.Option("--json", help='Print only a JSON list of {"file", "caption"}.')
     ] = False,
+    plot: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.png", help="For one image: save each word's attention (PNG, PDF or SVG)."),
+    ] = None,
     beam: options.Beam = None,
     n_best: Annotated[
         int | None, typer.Option(help="Captions for each image.", rich_help_panel=options.PANEL)
@@ -32,6 +37,8 @@ def caption(
     from datamodules.images import find_images
 
     files = find_images(images)
+    if plot and len(files) > 1:
+        raise ExperimentError(f"--plot draws one image, and these are {len(files):,}. Give one image file.")
 
     import torch
 
@@ -49,6 +56,8 @@ def caption(
         top_k=top_k,
         top_p=top_p,
     )
+    if plot:
+        model.plot(files[0], plot, found[0][0])
     rows = [
         {"file": str(file), "caption": text}
         for file, texts in zip(files, found, strict=True)

@@ -1,4 +1,5 @@
 import logging
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -19,7 +20,7 @@ def demo(
         "guidecap-demo"
     ),
 ) -> None:
-    """Draw synthetic scenes, then prepare, train and evaluate all four methods on them. Takes a few minutes."""
+    """Draw synthetic scenes, then train, evaluate and report on all four methods. Takes a few minutes."""
     if out.exists() and not (out / MARKER).exists() and (out.is_file() or any(out.iterdir())):
         raise ExperimentError(f"{out} already holds other files. Choose a new or empty folder with --out.")
     out.mkdir(parents=True, exist_ok=True)
@@ -29,6 +30,7 @@ def demo(
     from datamodules.dataset import Dataset
     from datamodules.preparation import prepare
     from experiments.evaluation import evaluate
+    from experiments.report.page import write_report
     from guidecap.commands.train import train
     from guidecap.scenes import draw_scenes
 
@@ -40,14 +42,15 @@ def demo(
         log.info("\nTraining %s", method)
         train(method, [f"data={data}", f"out={out / method}", "size=tiny", "wandb.group=demo"])
         results[method] = evaluate([out / method], metrics=("bleu", "rouge", "cider"))
+    report, runs = out / "report.html", [out / method for method in METHODS]
+    write_report(runs, report, pictures=SCENES["test"], title="guidecap demo: synthetic scenes")
 
-    print(
-        f"\nScores on {SCENES['test']} held-out scenes. They are synthetic: these say nothing about photographs."
-    )
+    print(f"\nScores on {SCENES['test']} held-out synthetic scenes. They say nothing about photographs.")
     print_scores({method: result.scores for method, result in results.items() if result.scores})
     dataset = Dataset(data)
     for image in (dataset.images[index] for index in dataset.indices("test")[:SHOWN]):
         print(f"\n{images / image.file}\n  {'reference':<19} {max(image.captions, key=len)}")
         for method, result in results.items():
             print(f"  {method:<19} {result.predictions[image.id]}")
-    print(f"\nNext: guidecap caption {out / METHODS[-1]} {images / image.file}")
+    print(f"\nOpen {report} in a browser, and point at a word to see where it looked.")
+    print("Next:", shlex.join(["guidecap", "caption", str(runs[-1]), str(images / image.file)]))

@@ -1,0 +1,1 @@
+"""Results made visible: the HTML report, and the attention picture of one caption."""

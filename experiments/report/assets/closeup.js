@@ -1,0 +1,43 @@
+// Every word's attention at once, for one image.
+
+const TILE_SIDE = 300;
+
+function tiles(entry, explanation, maps, labels) {
+  const tile = (label, row) => {
+    const [canvas, light] = spotlight(entry, TILE_SIDE);
+    light(explanation, maps, row);
+    const share = html("span", { class: "note" }, `· ${percent(maps.peaks[row])}`);
+    return html("figure", {}, canvas, html("figcaption", {}, label, " ", share));
+  };
+  return html("div", { class: "tiles" }, labels.map(tile));
+}
+
+function runCloseup(entry, run) {
+  const explanation = entry.explanations?.[run];
+  const { attention, reviews, words } = explanation ?? {};
+  return [
+    html("h3", {}, runName(run), entry.captions[run]),
+    attention && tiles(entry, explanation, attention, words),
+    reviews && [
+      html("p", { class: "note" }, "Each word's attention is its own mixture of these review steps:"),
+      tiles(entry, explanation, reviews, reviews.peaks.map((_, step) => `step ${step + 1}`)),
+    ],
+    !attention && html("p", { class: "note" }, "No attention to show."),
+  ];
+}
+
+function openCloseup(entry) {
+  const dialog = byId("closeup");
+  const close = html("button", { click: () => dialog.close() }, "Close");
+  dialog.replaceChildren(
+    html(
+      "div",
+      {},
+      html("div", { class: "heading" }, html("h2", {}, entry.file), close),
+      html("p", { class: "note" }, "Brighter is more attention. The percentage is the outlined region's share."),
+      runs.map((_, run) => runCloseup(entry, run)),
+    ),
+  );
+  dialog.showModal();
+  dialog.scrollTop = 0;
+}

@@ -1,0 +1,62 @@
+// A picture, bright where attention fell. attention_plot.py draws the same.
+
+const DARKEST = 0.2; // The brightness of what gets no attention.
+const CANVAS_SIDE = 560;
+const MASK_SIDE = 140;
+
+/** One row of `maps`, as shares of its largest weight. */
+function levelsOf(maps, row) {
+  const bytes = atob(maps.levels);
+  const width = bytes.length / maps.peaks.length;
+  return Array.from({ length: width }, (_, at) => bytes.charCodeAt(row * width + at) / 255);
+}
+
+function boxOf({ grid, boxes }, region) {
+  if (!grid) return boxes[region];
+  const [rows, columns] = grid;
+  const [row, column] = [Math.floor(region / columns), region % columns];
+  return [column / columns, row / rows, (column + 1) / columns, (row + 1) / rows];
+}
+
+/** Black with holes, to be stretched over the picture. Where boxes overlap, their weights add up. */
+function shade(explanation, levels) {
+  const [height, width] = explanation.grid ?? [MASK_SIDE, MASK_SIDE];
+  const light = new Float32Array(width * height);
+  levels.forEach((level, region) => {
+    const [x0, y0, x1, y1] = boxOf(explanation, region).map((side, at) => Math.round(side * (at % 2 ? height : width)));
+    for (let y = y0; y < y1; y++) for (let x = x0; x < x1; x++) light[y * width + x] += level;
+  });
+  const brightest = Math.max(...light) || 1;
+  const pixels = new ImageData(width, height);
+  light.forEach((value, at) => (pixels.data[4 * at + 3] = 255 * (1 - DARKEST) * (1 - value / brightest)));
+  const mask = html("canvas", { width, height });
+  mask.getContext("2d").putImageData(pixels, 0, 0);
+  return mask;
+}
+
+/** A canvas, and a function that redraws it: plain, or lit by one row of an explanation's `maps`. */
+function spotlight(entry, side = CANVAS_SIDE) {
+  const canvas = html("canvas", { width: side, height: side, role: "img", "aria-label": entry.file });
+  const picture = html("img", { src: entry.picture });
+  let lit = [];
+
+  function draw() {
+    if (!picture.naturalWidth) return;
+    const scale = side / Math.max(picture.naturalWidth, picture.naturalHeight);
+    const width = (canvas.width = Math.ceil(picture.naturalWidth * scale));
+    const height = (canvas.height = Math.ceil(picture.naturalHeight * scale));
+    canvas.style.width = percent(width / side);
+    const pen = canvas.getContext("2d");
+    pen.drawImage(picture, 0, 0, width, height);
+    const [explanation, maps, row] = lit;
+    if (!maps) return;
+    const levels = levelsOf(maps, row);
+    pen.drawImage(shade(explanation, levels), 0, 0, width, height);
+    const [x0, y0, x1, y1] = boxOf(explanation, levels.indexOf(1));
+    Object.assign(pen, { strokeStyle: "#ffd43b", lineWidth: 4 });
+    pen.strokeRect(x0 * width + 2, y0 * height + 2, (x1 - x0) * width - 4, (y1 - y0) * height - 4);
+  }
+
+  picture.addEventListener("load", draw);
+  return [canvas, (...light) => ((lit = light), draw())];
+}

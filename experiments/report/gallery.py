@@ -1,0 +1,143 @@
+"""Every image's captions and scores. Those that lead some order also get a picture and explanations."""
+
+import base64
+import logging
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from datamodules.captions.records import CaptionedImage
+from datamodules.dataset import Dataset
+from datamodules.progress import track
+from experiments.compared_runs import ComparedRun
+from experiments.comparison import System
+from experiments.loading import load_model
+from experiments.report.explanation import Explanation, explain
+from experiments.report.thumbnails import thumbnails
+from experiments.results_file import read_references
+from experiments.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+BATCH_SIZE = 50
+
+
+def gallery(
+    systems: Sequence[System],
+    references: Sequence[Path],
+    data: Path | None,
+    images_folder: Path | None,
+    pictures: int,
+) -> dict[str, Any]:
+    """An entry's lists have an item for each run, in the order of the systems."""
+    runs = [run for system in systems for run in system.runs]
+    opened = cache(Dataset)
+    datasets = {
+        place: opened(data or RunFolder(run.source.path).record().data)
+        for place, run in enumerate(runs)
+        if run.source.is_run
+    }
+    known = next(iter(datasets.values())).images if datasets else read_references(references)
+    scored = runs[0].scores.per_image["CIDEr"]
+    images = [
+        CaptionedImage(image.id, image.file, image.captions, place=f"image {image.id}")
+        for image in known
+        if str(image.id) in scored
+    ]
+    ids = [str(image.id) for image in images]
+    captions = [{str(id): text for id, text in run.predictions.items()} for run in runs]
+    entries: list[dict[str, Any]] = [
+        {
+            "id": id,
+            "file": image.file,
+            "references": image.captions,
+            "captions": [texts[id] for texts in captions],
+            "cider": [round(100 * run.scores.per_image["CIDEr"][id], 2) for run in runs],
+        }
+        for id, image in zip(ids, images, strict=True)
+    ]
+
+    orders = _orders(systems, ids)
+    # Each order's first, then each order's second, and so on.
+    chosen = list(dict.fromkeys(chain.from_iterable(zip(*orders.values(), strict=True))))[:pictures]
+    folder = (images_folder or _images_folder(list(datasets.values()))) if chosen else None
+    for at, url in zip(
+        chosen, thumbnails([images[at] for at in chosen], folder) if folder else (), strict=False
+    ):
+        entries[at]["picture"] = url
+    for place, dataset in datasets.items() if chosen else ():
+        found = _explanations(runs[place], dataset, {ids[at]: captions[place][ids[at]] for at in chosen})
+        for at, explanation in zip(chosen, track(found, "Explaining", len(chosen)), strict=True):
+            entry = entries[at]
+            entry.setdefault("explanations", [None] * len(runs))[place] = _for_page(
+                explanation, pictured=bool(entry.get("picture"))
+            )
+    return {"entries": entries, "orders": [{"label": label, "entries": at} for label, at in orders.items()]}
+
+
+def _orders(systems: Sequence[System], ids: Sequence[str]) -> dict[str, list[int]]:
+    """By per-image CIDEr, which for several seeds is their mean."""
+    cider = np.array(
+        [
+            np.mean([[run.scores.per_image["CIDEr"][id] for id in ids] for run in system.runs], axis=0)
+            for system in systems
+        ]
+    )
+    keys = {"Dataset order": np.arange(len(ids))}
+    for system, gain in zip(systems[1:], cider[1:] - cider[0], strict=True):
+        keys |= {f"Largest wins of {system.name}": -gain, f"Largest losses of {system.name}": gain}
+    keys |= {"Highest CIDEr": -cider.mean(axis=0), "Lowest CIDEr": cider.mean(axis=0)}
+    return {label: np.argsort(key, kind="stable").tolist() for label, key in keys.items()}
+
+
+def _images_folder(datasets: Sequence[Dataset]) -> Path | None:
+    recorded = [Path(name) for dataset in datasets if (name := dataset.manifest.images_folder)]
+    folder = next((folder for folder in recorded if folder.is_dir()), None)
+    if folder is None:
+        reason = f"{recorded[0]} is not there" if recorded else "No folder of images is known"
+        log.warning(f"{reason}, so the report has text only. For pictures, give --images DIR.")
+    return folder
+
+
+def _explanations(run: ComparedRun, dataset: Dataset, captions: dict[str, str]) -> Iterator[Explanation]:
+    assert run.settings is not None
+    model = load_model(run.source.path, run.settings["stage"])
+    index_of, ids = {str(image.id): index for index, image in enumerate(dataset.images)}, list(captions)
+    for start in range(0, len(ids), BATCH_SIZE):
+        batch = ids[start : start + BATCH_SIZE]
+        yield from explain(
+            model,
+            [dataset.features(index_of[id]) for id in batch],
+            [captions[id] for id in batch],
+            [dataset.images[index_of[id]].tokenised or [""] for id in batch],
+        )
+
+
+def _for_page(found: Explanation, pictured: bool) -> dict[str, Any]:
+    values: dict[str, Any] = {"words": found.words, "guides": list(found.guides.items())}
+    if found.state_losses is not None:
+        values["stateLosses"] = _rounded(found.state_losses)
+    if found.attention is None or not pictured:
+        return values
+    if found.boxes is None:
+        return values | {"unplaced": True}
+    values |= {"grid": found.grid} if found.grid else {"boxes": _rounded(found.boxes)}
+    values["attention"] = _maps(found.attention)
+    if found.review_attention is not None and found.thought_attention is not None:
+        values |= {"reviews": _maps(found.review_attention), "thoughts": _maps(found.thought_attention)}
+    return values
+
+
+def _maps(weights: np.ndarray) -> dict[str, Any]:
+    """Each row's largest weight, and a byte for every weight as a share of that."""
+    peaks = weights.max(axis=1, keepdims=True)
+    levels = np.rint(255 * weights / peaks).astype(np.uint8)
+    return {"peaks": _rounded(peaks[:, 0]), "levels": base64.b64encode(levels.tobytes()).decode()}
+
+
+def _rounded(values: np.ndarray) -> list[Any]:
+    return values.astype(float).round(3).tolist()

@@ -1,0 +1,63 @@
+"""`guidecap report`: scores, curves and captions on one page."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+PICTURES = 500
+
+
+def report(
+    paths: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="RUN...",
+            help="Run folders or COCO results files, as for `compare`. The first is the baseline.",
+        ),
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")] = Path("report.html"),
+    title: Annotated[str | None, typer.Option(help="The page's heading.")] = None,
+    pictures: Annotated[
+        int, typer.Option(min=0, help="How many images get a picture and attention. All get their captions.")
+    ] = PICTURES,
+    images: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The image files. By default, where they were prepared."),
+    ] = None,
+    references: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="For results files. By default, the first run's. Repeatable."),
+    ] = None,
+    split: Annotated[str | None, typer.Option(help="val or test. Runs default to test.")] = None,
+    stage: Annotated[
+        str | None, typer.Option(help="For runs that name no stage. By default, their last.")
+    ] = None,
+    data: Annotated[
+        Path | None, typer.Option(help="For runs: a dataset other than the one trained on.")
+    ] = None,
+    beam: Annotated[int | None, typer.Option(min=1, help="For runs: one beam size for all.")] = None,
+    metrics: Annotated[
+        str, typer.Option(metavar="LIST", help="Any of bleu, meteor, rouge, spice. CIDEr is always there.")
+    ] = "bleu,rouge,cider",
+) -> None:
+    """Write one self-contained HTML page: scores, training curves, and captions with their attention."""
+    from caption_metrics.scoring import parse_metrics
+
+    chosen = parse_metrics(metrics)
+
+    from experiments.report.page import write_report
+
+    write_report(
+        paths,
+        out,
+        pictures=pictures,
+        title=title,
+        images=images,
+        references=references or (),
+        split=split,
+        stage=stage,
+        data=data,
+        search={"beam": beam} if beam else None,
+        metrics=chosen,
+    )
