@@ -1,6 +1,5 @@
 """The DataModule: a prepared dataset's train, val and test splits as batches."""
 
-import signal
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from datamodules.dataset import Dataset
 from datamodules.errors import DataError
 from datamodules.sampler import BatchPlan, TrainingSampler, evaluation_plans
 from datamodules.vocabulary import UNKNOWN, References, Vocabulary
+from datamodules.worker_signals import LeaveSignalsToParent
 
 
 class _Split(torch.utils.data.Dataset[Batch]):
@@ -155,7 +155,7 @@ class KarpathyDataModule(LightningDataModule):
             collate_fn=_unchanged,
             num_workers=self.workers,
             persistent_workers=self.workers > 0,
-            worker_init_fn=_leave_signals_to_the_trainer,
+            worker_init_fn=LeaveSignalsToParent() if self.workers else None,
             pin_memory=self.trainer is not None and self.trainer.strategy.root_device.type == "cuda",
             generator=torch.Generator(),  # Otherwise starting an epoch draws from the global generator.
         )
@@ -163,9 +163,3 @@ class KarpathyDataModule(LightningDataModule):
 
 def _unchanged(batch: Batch) -> Batch:
     return batch
-
-
-def _leave_signals_to_the_trainer(_worker: int) -> None:
-    # Terminals and SLURM signal every process of a job. A worker that died would stop the trainer saving.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
-        signal.signal(number, signal.SIG_IGN)
