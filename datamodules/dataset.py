@@ -35,10 +35,8 @@ class Dataset:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).absolute()
         self.manifest = Manifest.read(Path(path))
-        for (
-            name,
-            size,
-        ) in self.manifest.sizes.items():  # Reading a mapped file past its end kills the process.
+        # Reading a mapped file past its end kills the process.
+        for name, size in self.manifest.sizes.items():
             if not (self.path / name).is_file():
                 raise damaged(self.path, f"{name} is missing")
             if (actual := (self.path / name).stat().st_size) != size:

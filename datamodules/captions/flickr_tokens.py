@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from datamodules.captions.records import CaptionedImage, parse_captions, parse_file
+from datamodules.captions.table import QUOTED
 from datamodules.errors import DataError
 
 TOKEN_LINE = re.compile(r"([^\t]{1,500}?\.\w+)#\d+(?:[\s,;|](.*))?")
@@ -31,4 +32,14 @@ def read_tokens(text: str, path: Path) -> Iterator[CaptionedImage]:
                     f"{place}: expected `name.jpg#0`, a tab and a caption, but found {line!r:.80}."
                 )
             file = parse_file(match[1], place)
-            yield CaptionedImage(file, file, parse_captions(match[2], place), place=place)
+            yield CaptionedImage(
+                file, file, parse_captions(_caption(match[2] or "", place), place), place=place
+            )
+
+
+def _caption(cell: str, place: str) -> str:
+    if quoted := QUOTED.fullmatch(cell):  # The file has been through a spreadsheet.
+        return quoted[1].replace('""', '"')
+    if "\t" in cell.strip():
+        raise DataError(f"{place}: a tab follows the caption in {cell!r:.80}. Remove the further columns.")
+    return cell

@@ -11,7 +11,7 @@ from datamodules.captions.columns import without_row_ids
 from datamodules.captions.flickr_tokens import first_token_line, read_tokens
 from datamodules.captions.json_lines import numbered_lines, parse_json, read_objects
 from datamodules.captions.karpathy_json import read_karpathy
-from datamodules.captions.records import CaptionedImage, split_named_in
+from datamodules.captions.records import SPLIT_SYNONYMS, SPLITS, CaptionedImage, split_named_in
 from datamodules.captions.table import assume_header, find_header, read_table
 from datamodules.errors import DataError
 from datamodules.text_files import read_text
@@ -69,13 +69,7 @@ def _is_json_lines(text: str) -> bool:
 def _placed(images: list[CaptionedImage], path: Path, one_of_several: bool) -> Iterator[CaptionedImage]:
     """Uses what the file's own name says: train.csv beside test.csv, or train/metadata.jsonl."""
     folder = path.absolute().parent.name
-    in_split_folder = path.stem == "metadata" and folder.lower() in (
-        "train",
-        "val",
-        "validation",
-        "valid",
-        "test",
-    )
+    in_split_folder = path.stem == "metadata" and folder.lower() in (*SPLITS, *SPLIT_SYNONYMS)
     split = split_named_in(folder if in_split_folder else path.stem) if one_of_several else None
     for image in images:
         if in_split_folder and one_of_several:  # Each such folder may number its images from 1.

@@ -22,7 +22,8 @@ def parse_id(value: object, place: str) -> int | str:
     """42, "42" and a spreadsheet's 42.0 are one id."""
     if type(value) is int:
         return value
-    if not isinstance(value, str | float) or not (text := str(value).strip()):
+    is_whole = isinstance(value, float) and value.is_integer()  # pandas writes a missing id as NaN.
+    if not (is_whole or isinstance(value, str)) or not (text := str(value).strip()):
         raise DataError(f"{place}: the image's id should be a number or a name, but is {value!r:.60}.")
     number = re.fullmatch(r"([0-9]{1,40})(\.0+)?", text)
     return int(number[1]) if number else text

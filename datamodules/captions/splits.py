@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from datamodules.captions.records import CaptionedImage
+from datamodules.captions.records import CaptionedImage, parse_id
 from datamodules.errors import DataError
 from datamodules.file_names import NameIndex
 from datamodules.problems import counted, listed
@@ -18,6 +18,9 @@ log = logging.getLogger(__name__)
 
 FLICKR8K_LISTS = {"train": "trainimages.txt", "val": "devimages.txt", "test": "testimages.txt"}
 MOST_HELD_OUT = 5_000
+HEADING = re.compile(r"(image|file)?[ _]?(name|id|path)?s?", re.IGNORECASE)
+
+Entry = tuple[int, str, list[str]]  # A list's line number, its text, and the files that it could mean.
 
 
 def lists_beside(caption_file: Path) -> dict[str, Path]:
@@ -50,30 +53,40 @@ def split_by_lists(images: Sequence[CaptionedImage], lists: Mapping[str, Path]) 
 
 def _read_lists(images: Sequence[CaptionedImage], lists: Mapping[str, Path]) -> dict[str, str]:
     files = NameIndex(image.file for image in images)
-    by_id = {str(image.id): [image.file] for image in images}
+    by_id = {image.id: [image.file] for image in images}
     listed_as: dict[str, str] = {}
     problems = []
     for split, path in lists.items():
         lines = [line.strip().strip('",;').strip() for line in read_text(path).split("\n")]
-        names = [(number, name) for number, name in enumerate(lines, 1) if name]
-        if not names:
+        # A number may be one image's file name and another's id; then it is ambiguous.
+        entries = [
+            (number, name, sorted({*files.matches(name), *by_id.get(parse_id(name, str(path)), [])}))
+            for number, name in enumerate(lines, 1)
+            if name
+        ]
+        entries = _below_heading(entries)
+        if not entries:
             problems.append(f"{path} names no images")
-        for number, name in names:
-            # A number may be one image's file name and another's id; then it is ambiguous.
-            found = list({*files.matches(name), *by_id.get(name, [])})
+        for number, name, found in entries:
             if len(found) > 1:
-                problems.append(f"{path}, line {number}: {name} could be {' or '.join(sorted(found)[:3])}")
-            elif not found and not (number == names[0][0] and _is_heading(name)):
+                problems.append(f"{path}, line {number}: {name} could be {' or '.join(found[:3])}")
+            elif not found:
                 problems.append(f"{path}, line {number}: {name:.80} is not in the caption files")
-            elif found and (other := listed_as.setdefault(found[0], split)) != split:
+            elif (other := listed_as.setdefault(found[0], split)) != split:
                 problems.append(f"{path}, line {number}: {name} is also in {lists[other]}")
     if problems:
         raise DataError(f"The split lists need one image's file name or id on each line:\n{listed(problems)}")
     return listed_as
 
 
-def _is_heading(line: str) -> bool:
-    return bool(re.fullmatch(r"(image|file)?[ _]?(name|id|path)?s?", line.lower()))
+def _below_heading(entries: list[Entry]) -> list[Entry]:
+    """Without a column's name, and any title above it."""
+    for at, (_, name, found) in enumerate(entries):
+        if found:
+            break
+        if HEADING.fullmatch(name):
+            return entries[at + 1 :]
+    return entries
 
 
 def split_as_given(images: Sequence[CaptionedImage]) -> list[CaptionedImage]:

@@ -16,6 +16,7 @@ from datamodules.errors import DataError
 DELIMITERS = "\t,;|"
 LINES_ABOVE_HEADER = 50
 QUOTED = re.compile(r' *"((?:[^"]++|"")*+)" *')
+PYTHON_STRING = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\"""")
 IMAGE_NAME = re.compile(r"[^\t,;|]+\.(jpe?g|png|webp|bmp|gif|tiff?)(#\d+)?", re.IGNORECASE)
 
 
@@ -128,9 +129,7 @@ def _list_in(cell: str) -> object:
         return cell
     with suppress(ValueError, RecursionError):
         return json.loads(cell)
-    strings = re.findall(
-        r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\"""", cell
-    )  # numpy leaves out the commas.
+    strings = PYTHON_STRING.findall(cell)  # One by one, because numpy leaves out the commas.
     with suppress(ValueError, SyntaxError):
         return [ast.literal_eval(string) for string in strings] or cell
     return cell

@@ -49,7 +49,7 @@ class BottomUpFiles:
         found: dict[int, tuple[bytes, str]] = {}
         for place, line in (item for path in self.files for item in _lines(path)):
             name = line[:300].partition(b"\t")[0].decode(errors="replace").strip('" ')
-            position = by_name.get(stem_of(name))
+            position = by_name.get(stem_of(name.removesuffix(".0")))  # pandas may have made the ids floats.
             if position is None or position not in wanted:
                 continue
             unseen.discard(position)

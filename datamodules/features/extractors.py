@@ -76,7 +76,7 @@ def _build(description: dict[str, Any]) -> Extractor:
 
         return TimmExtractor(description)
     if not find_spec("transformers"):
-        raise DataError(f"{description['backbone']} needs transformers: pip install 'guidecap[transformers]'")
+        raise DataError(f"{description['backbone']} needs transformers. Install it: pip install transformers")
     from datamodules.features.transformer_models import DetrExtractor, Dinov2Extractor
 
     return Dinov2Extractor(description) if description["kind"] == "dinov2" else DetrExtractor(description)

@@ -32,9 +32,8 @@ class TimmExtractor(NetworkExtractor):
             _find_layer(model, layer, options["backbone"]).register_forward_hook(self._tap)
 
     def _tap(self, _module: nn.Module, _inputs: object, output: object) -> None:
-        self._tapped = (
-            output.clone() if isinstance(output, Tensor) else None
-        )  # The next layer may work in place.
+        # A copy, because the next layer may work in place.
+        self._tapped = output.clone() if isinstance(output, Tensor) else None
 
     @torch.inference_mode()
     def encode(self, pictures: Sequence[np.ndarray]) -> list[Features]:

@@ -45,10 +45,8 @@ class Build:
     def fill(self, shard: Shard) -> None:
         if self._done(shard):
             return
-        folder, extractor = (
-            self.out / shard.folder,
-            self._extractor,
-        )  # Weights load before anything is written.
+        folder = self.out / shard.folder
+        extractor = self._extractor  # Weights load before anything is written.
         for path in self.out.glob(f"{FEATURES}/*/{STARTED}"):
             if (other := read_note(path)) and not same_features(other["extractor"], extractor):
                 raise DataError(f"{self.out} was begun with other weights. Use those, or another folder.")
@@ -165,7 +163,7 @@ class Build:
                     "file": image.file,
                     "split": image.split,
                     "captions": image.captions,
+                    "tokenised": tuple(map(clean, image.captions)),
                 }
-                record["tokenised"] = tuple(map(clean, image.captions))
                 file.write((b",\n" if number else b"[\n") + json.dumps(record).encode())
             file.write(b"\n]\n")

@@ -55,6 +55,7 @@ SAME_CONTENT = {
     "wide": 'image,caption_1,caption_2\na.jpg,"A café, at night",A bar\nb c.jpg,A dog',
     "lists": "filename\traw\na.jpg\t['A café, at night', 'A bar']\nb c.jpg\t[\"A dog\"]",
     "tokens": "Title\na.jpg#0\tA café, at night\nb c.jpg#0 A dog\n\na.jpg#1\tA bar\n",
+    "tokens from a spreadsheet": 'a.jpg#0,"A café, at night"\na.jpg#1,A bar\nb c.jpg#0,A dog',
     "json lines": '{"file_name": "a.jpg", "text": ["A café, at night", "A bar"]}\n\n'
     '{"caption": "A dog", "file_name": "./b c.jpg"}',
     "json list": json.dumps([{"image": file, "captions": captions} for file, captions in EXPECTED.items()]),
@@ -88,6 +89,8 @@ def test_every_form_gives_the_same_captions(read, form):
         ("image,caption,split\na.jpg,x,train\na.jpg,y,test", "line 3: a.jpg is in test, but at .*line 2"),
         ("a.jpg#0\tA dog\nb.jpg A cat", "line 2: expected"),
         ('{"file_name": "a.jpg", "text": "x"}\n{"file_name": "b.jpg", "te', "line 2, column"),
+        ("a.jpg#0\tA dog\tchecked", "line 1: a tab follows the caption"),
+        ('{"image_id": NaN, "text": "x"}', "id should be a number or a name"),
         ('{"file_name": "a.jpg", "text": 3}', "a caption should be text"),
         ('{"images": [\n{"filename": ', "line 2.*not valid JSON"),
         pytest.param("[" * 100_000, "too deep", id="nesting"),

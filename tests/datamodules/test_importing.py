@@ -61,7 +61,7 @@ def folders(tmp_path):
 
 def test_tsv_rows_find_their_images_in_any_order(load, tmp_path):
     (tmp_path / "a.tsv").write_text("\r\n".join([row(44), row(99), row(11), row(44)]), "utf-8-sig")
-    (tmp_path / "b.tsv.0").write_text(f"{row(33)}\n\n{row(22)}\n")
+    (tmp_path / "b.tsv.0").write_text(f"{row(33)}\n\n22.0{row(22)[2:]}\n")
     dataset = load("a.tsv", "b.tsv.0")
     for index, image_id in enumerate(IDS):
         features = dataset.features(index)

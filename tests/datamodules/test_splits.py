@@ -52,6 +52,13 @@ def test_wrong_list_entries_are_reported_together(coco_files, write):
         select(*coco_files, lists={"val": write("v.txt", "3", "9"), "test": write("t.txt", "3")})
 
 
+def test_a_list_may_come_from_a_spreadsheet_but_not_be_empty(coco_files, write):
+    exported = write("v.csv", "sep=;", "My list", "", "Image ID", "3.0", '"4"')
+    assert list(splits_of(*coco_files, lists={"val": exported}).values())[2:] == ["val", "val", "restval"]
+    with pytest.raises(DataError, match="names no images"):
+        select(*coco_files, lists={"val": write("v.csv", "image_id")})
+
+
 def test_images_with_no_captions_are_for_testing(write):
     path = write("image_info.json", json.dumps({"images": [{"id": 7, "file_name": "7.jpg"}]}))
     assert splits_of(path) == {7: "test"}
