@@ -1,14 +1,14 @@
 """From a config to its LightningModule and its list of stages."""
 
 import inspect
-import os
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from experiments.config import Config
+from experiments.config import STAGES, Config
 from experiments.config_keys import nearest
 from experiments.errors import ExperimentError
 from lightning_modules.base import CaptioningModule
@@ -41,8 +41,8 @@ MODULE_SECTIONS = ("model", "review", "ltg", "hsg")
 def import_named(name: str, key: str) -> Any:
     """A user's `module:name`, from an installed package or the current folder."""
     module, _, attribute = name.partition(":")
-    if os.curdir not in sys.path:
-        sys.path.append(os.curdir)
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
     try:
         return getattr(import_module(module), attribute)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
@@ -62,6 +62,11 @@ def method_class(config: Config) -> type[CaptioningModule]:
     kind = import_named(config.method, "method")
     if not (isinstance(kind, type) and issubclass(kind, CaptioningModule)):
         raise ExperimentError(f"method={config.method} is not a subclass of CaptioningModule.")
+    if unknown := [stage for stage in kind.stages if stage not in STAGES]:
+        raise ExperimentError(
+            f"method={config.method} has a stage {unknown[0]!r}, for which there are no settings. "
+            f"Name its stages among {', '.join(STAGES)}."
+        )
     return kind
 
 

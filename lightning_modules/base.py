@@ -57,7 +57,7 @@ class CaptioningModule(LightningModule):
         self.stage = "cross_entropy"
         self.optimisation, self.forcing = Optimisation(), TeacherForcing()
         self.self_critical: SelfCritical | None = None  # handed over by the SelfCriticalCider callback
-        self.mean_loss = MeanMetric(nan_strategy="disable")
+        self.mean_loss = MeanMetric(nan_strategy=torch.inf)  # With "disable" it would ignore its weights.
         self.cider = nn.ModuleDict()
 
     def forward(self, images: Images) -> Reading:
@@ -158,6 +158,10 @@ class CaptioningModule(LightningModule):
     # Lightning
 
     def setup(self, stage: str) -> None:
+        nothing_frozen = all(parameter.requires_grad for parameter in self.parameters())
+        if stage == "fit" and nothing_frozen and self.stages[0] != "cross_entropy":
+            # Otherwise the captioner would be guided by an untrained teacher or attribute model.
+            raise RuntimeError(f"Call start_stage before each fit, for {', '.join(self.stages)} in turn.")
         split = "test" if stage == "test" else "val"
         self.cider.clear()
         self.cider[split] = CiderMetric(self.data.references(split))

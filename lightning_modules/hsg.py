@@ -18,7 +18,7 @@ from lightning_modules.self_critical import Rollout, mean_of_others
 
 
 class HiddenStateGuidance(CaptioningModule):
-    """The captioner is the student. Its hidden states are drawn to those of a teacher that read the answers."""
+    """The captioner is the student. Its hidden states are drawn to a teacher's, which read the answers."""
 
     stages: ClassVar[tuple[str, ...]] = ("teacher", "transformation", *CaptioningModule.stages)
 
@@ -26,24 +26,22 @@ class HiddenStateGuidance(CaptioningModule):
         super().__init__(shape, captioner, **others)
         self.hsg = hsg
         decoder = captioner.decoder
-        captioner.start = (
-            None  # The teacher starts from its encoder, and the student from an estimate of that.
-        )
+        # The teacher starts from its encoder, and the student from an estimate of that.
+        captioner.start = None
         encoder = CaptionEncoder(shape.vocabulary_size, shape.region_width, hsg.embedding, decoder.width)
         self.teacher = Teacher(encoder, deepcopy(captioner))
         captioner.start = StateTransformation(shape.pooled_width, decoder.width, decoder.layers)
 
     def trained_in(self, stage: str) -> str:
-        return {"teacher": "teacher", "transformation": "captioner.start"}.get(stage) or super().trained_in(
-            stage
-        )
+        own = {"teacher": "teacher", "transformation": "captioner.start"}
+        return own.get(stage) or super().trained_in(stage)
 
     def start_stage(
         self, stage: str, optimisation: Optimisation | None = None, forcing: TeacherForcing | None = None
     ) -> None:
         super().start_stage(stage, optimisation, forcing)
         if stage == "transformation":
-            # The student starts as the teacher's decoder. Neither changes in this stage, so resuming it is safe.
+            # The student starts as the teacher's decoder. This stage changes neither, so resuming is safe.
             self.captioner.load_state_dict(self.teacher.captioner.state_dict(), strict=False)
 
     def teacher_terms(self, batch: Batch) -> Terms:
@@ -57,7 +55,7 @@ class HiddenStateGuidance(CaptioningModule):
         return {"states": Term(distance.sum() / batch.image_count)}
 
     def state_losses(self, batch: Batch, reading: Reading, trace: Trace) -> tuple[Tensor, Tensor]:
-        """L(s,0) for each image, and L(s,t) as (images, captions, time) with both decoders fed the same words.
+        """L(s,0) for each image, and L(s,t) as (images, captions, time), both decoders fed the same words.
 
         The loss at a token's place belongs to the state that predicts that token.
         """

@@ -1,4 +1,4 @@
-"""Self-critical sequence training (Rennie et al. 2017): sample captions, and reward those that beat a baseline."""
+"""Self-critical sequence training (Rennie et al. 2017): reward the samples that beat a baseline."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol

@@ -3,4 +3,4 @@ preset: soft-attention
 method: review-net
 review:
   steps: 8  # [authors]
-  shared: false  # [paper]
+  shared: false  # [paper], though its footnote finds sharing usually better

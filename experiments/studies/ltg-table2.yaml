@@ -1,4 +1,4 @@
-# Jiang et al. 2018, Table 2.
+# Jiang et al. 2018, Table 2. Its LSTM-A5 figures are on GoogLeNet features, the others on Inception-V3.
 title: Learning to Guide Decoding, ensembles over seeds
 seeds: [0, 1, 2, 3, 4]
 columns: [Bleu_1, Bleu_2, Bleu_3, Bleu_4, METEOR, ROUGE_L, CIDEr]

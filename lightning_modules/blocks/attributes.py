@@ -11,7 +11,8 @@ FAINT = 1e-6
 
 def noisy_or(logits: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     """The log-probabilities that some region shows a word and that none does, each (images, words)."""
-    logits = logits.float().masked_fill(~mask[..., None], -torch.inf)
+    precise = torch.promote_types(logits.dtype, torch.float32)
+    logits = logits.to(precise).masked_fill(~mask[..., None], -torch.inf)
     absent = -nn.functional.softplus(logits).sum(dim=1)
     # When every region is faint, 1 − Π(1 − p) rounds to zero. It is then Σp, which log space can hold.
     exact = torch.log(-torch.expm1(absent.clamp(max=-FAINT)))

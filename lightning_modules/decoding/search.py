@@ -7,6 +7,8 @@ from lightning_modules.decoding.rules import Rules
 from lightning_modules.decoding.sampling import Sampler, generate
 from lightning_modules.decoding.word_model import Decoded, WordModel
 
+MAX_LENGTH_PENALTY = 10  # Far above any useful value, and length ** penalty still fits a float32.
+
 
 @dataclass
 class Search:
@@ -23,8 +25,10 @@ class Search:
     def __post_init__(self) -> None:
         if self.beam < 1 or self.n_best < 1:
             raise ValueError("beam and n_best must be at least 1")
-        if not (self.length_penalty >= 0 and self.top_k >= 0):
-            raise ValueError("length_penalty and top_k cannot be negative")
+        if not 0 <= self.length_penalty <= MAX_LENGTH_PENALTY:
+            raise ValueError(f"length_penalty must be from 0 to {MAX_LENGTH_PENALTY}")
+        if self.top_k < 0:
+            raise ValueError("top_k cannot be negative")
         if not (self.temperature > 0 and 0 < self.top_p <= 1):
             raise ValueError("temperature must be above 0, and top_p above 0 and at most 1")
         if self.sample and (self.beam > 1 or self.length_penalty):
