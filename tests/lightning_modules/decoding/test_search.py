@@ -1,0 +1,205 @@
+"""Searches against every possible caption, scored by the plain transcription."""
+
+import math
+from collections import Counter
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from datamodules.batch import Images
+from datamodules.vocabulary import END, UNKNOWN
+from experiments.methods import METHODS
+from lightning_modules.decoding.beam import beam_search
+from lightning_modules.decoding.sampling import generate
+from lightning_modules.decoding.search import Search
+from lightning_modules.decoding.word_model import Ensemble
+from lightning_modules.options import DataShape
+from tests.lightning_modules import equations
+from tests.lightning_modules.generated import FOUR_METHODS, as_lists, build, draw_images, never_ending
+
+pytestmark = pytest.mark.usefixtures("no_gradients")
+
+TINY = DataShape(vocabulary_size=3, region_width=7, pooled_width=9, max_length=6)
+EVERY_CAPTION = equations.every_caption(TINY.vocabulary_size, TINY.max_length)
+SEARCHES = {"greedy": Search(), "beam": Search(beam=3, n_best=2), "sampled": Search(sample=True, n_best=2)}
+
+
+@pytest.fixture
+def no_gradients():
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+def word_chances(method, module, image):
+    """For every possible start of a caption, the next word's probabilities."""
+    decoder, chances = equations.decoder(method, module, image), {}
+
+    def visit(said, state):
+        state = decoder.step(decoder.w["embed.weight"][said[-1] if said else END] + decoder.guidance, state)
+        chances[said] = decoder.w.affine("to_words", state[-1][0]).softmax(dim=0).tolist()
+        for word in range(1, TINY.vocabulary_size) if len(said) + 1 < TINY.max_length else ():
+            visit((*said, word), state)
+
+    visit((), decoder.first)
+    return chances
+
+
+def log_probability(members, caption):
+    return sum(
+        math.log(sum(member[tuple(caption[:time])][word] for member in members) / len(members))
+        for time, word in enumerate(caption)
+    )
+
+
+@pytest.fixture(scope="module")
+def tiny():
+    """For each of three methods, its reading of three images and their `word_chances`."""
+    images, found = draw_images(3), []
+    for seed, method in enumerate(["updown-hsg", "ltg-soft-attention", "fc"]):
+        module = build(method, TINY, seed).double().requires_grad_(False)
+        module.captioner.decoder.to_words.bias[END] -= 1
+        found.append(
+            (module(images), [word_chances(method, module, each) for each in equations.each_image(images)])
+        )
+    return found
+
+
+def repeats_a_trigram(caption):
+    trigrams = [tuple(caption[start : start + 3]) for start in range(len(caption) - 2)]
+    return len(set(trigrams)) < len(trigrams)
+
+
+@pytest.mark.parametrize("members", [1, 3], ids=["single", "ensemble"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"n_best": 5},
+        {"length_penalty": 0.7},
+        {"length_penalty": 2.0, "n_best": 5},
+        {"no_unknown": True, "n_best": 5},
+        {"no_repeated_trigrams": True, "length_penalty": 2.0, "n_best": 30},
+    ],
+    ids=str,
+)
+def test_a_wide_beam_equals_exhaustive_search(tiny, options, members):
+    search, (readings, chances) = Search(beam=100, **options), zip(*tiny[:members], strict=True)
+    decoded = search(Ensemble(readings) if members > 1 else readings[0], TINY.max_length)
+    allowed = [
+        caption
+        for caption in EVERY_CAPTION
+        if caption != [END]
+        and not (search.no_unknown and UNKNOWN in caption)
+        and not (search.no_repeated_trigrams and repeats_a_trigram(caption))
+    ]
+    for image, own in enumerate(zip(*chances, strict=True)):
+        ranked = sorted(
+            allowed, key=lambda each: -log_probability(own, each) / len(each) ** search.length_penalty
+        )
+        best = ranked[: search.n_best]
+        assert as_lists(decoded)[image] == best
+        assert_close(
+            decoded.log_probabilities[image], torch.tensor([log_probability(own, each) for each in best])
+        )
+
+
+@pytest.mark.parametrize("beam", [2, 3])
+def test_a_narrow_beam_equals_one_that_never_stops_early(tiny, beam):
+    for reading, chances in tiny:
+        for found, own in zip(as_lists(beam_search(reading, 6, beam, n_best=2)), chances, strict=True):
+            going, finished = [[]], []
+            for _ in range(TINY.max_length):
+                longer = [[*said, word] for said in going for word in range(TINY.vocabulary_size)]
+                kept = sorted(longer, key=lambda each: -log_probability([own], each))[:beam]
+                going = [each for each in kept if each[-1] != END]
+                finished += [each for each in kept if each[-1] == END]
+            assert found == sorted(finished + going, key=lambda each: -log_probability([own], each))[:2]
+
+
+def test_greedy_takes_the_likeliest_word_each_time(tiny):
+    for reading, chances in tiny:
+        for [caption], own in zip(as_lists(generate(reading, 6, greedy=True)), chances, strict=True):
+            assert all(
+                own[tuple(caption[:t])][word] == max(own[tuple(caption[:t])])
+                for t, word in enumerate(caption)
+            )
+
+
+def test_whole_captions_are_sampled_as_often_as_the_model_says(tiny):
+    (reading, chances), count = tiny[0], 4000
+    for captions, own in zip(as_lists(generate(reading, 6, samples=count)), chances, strict=True):
+        seen = Counter(map(tuple, captions))
+        for caption in EVERY_CAPTION:
+            expected = count * math.exp(log_probability([own], caption))
+            assert abs(seen[tuple(caption)] - expected) < 4 * math.sqrt(expected) + 2
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_beam_one_equals_greedy(method):
+    reading = build(method)(draw_images(12))
+    assert_close(beam_search(reading, 10, beam=1), generate(reading, 10, greedy=True))
+
+
+@pytest.mark.parametrize("search", SEARCHES)
+def test_a_model_that_never_ends_still_gives_captions(search):
+    decoded = SEARCHES[search](never_ending(build("updown"))(draw_images(3)), 7)
+    assert (decoded.lengths == 7).all() and (decoded.tokens != END).all()
+    assert (decoded.log_probabilities > -100).all()
+
+
+@pytest.mark.parametrize("search", SEARCHES)
+def test_a_model_that_wants_to_end_at_once_says_one_word(search):
+    module = build("fc")
+    module.captioner.decoder.to_words.bias[END] = 30
+    assert (SEARCHES[search](module(draw_images(3)), 7).lengths == 2).all()
+
+
+@pytest.mark.parametrize("search", ["greedy", "beam"])
+@pytest.mark.parametrize("method", [*FOUR_METHODS, "lstm-a5", "updown-ltg-hsg"])
+def test_a_caption_depends_on_neither_its_batch_nor_padded_regions(method, search):
+    module, images = build(method).double(), draw_images(6)
+    noisy = images._replace(regions=images.regions.masked_fill(~images.mask[..., None], 1000))
+    together = SEARCHES[search](module(noisy), 10)
+    for image, (regions, mask, pooled) in enumerate(zip(*images[:3], strict=True)):
+        alone = SEARCHES[search](module(Images(regions[mask][None], mask[mask][None], pooled[None])), 10)
+        assert_close([part[0] for part in alone], [part[image] for part in together])
+
+
+@pytest.mark.parametrize("options", [{}, {"beam": 3}, {"sample": True}], ids=str)
+@pytest.mark.parametrize(
+    ("rule", "breaks"),
+    [("no_unknown", lambda caption: UNKNOWN in caption), ("no_repeated_trigrams", repeats_a_trigram)],
+)
+def test_a_rule_holds_in_every_kind_of_search(options, rule, breaks):
+    module = never_ending(build("fc"))
+    module.captioner.decoder.to_words.bias[UNKNOWN] += 6
+    reading = module(draw_images(4))
+    free, ruled = (as_lists(Search(**options, **{rule: on})(reading, 12)) for on in (False, True))
+    assert any(breaks(caption) for [caption] in free)
+    assert not any(breaks(caption) for [caption] in ruled)
+
+
+@pytest.mark.parametrize("options", [{"top_k": 1}, {"top_p": 1e-6}, {"temperature": 1e-5}], ids=str)
+def test_the_narrowest_sampling_is_greedy(options):
+    reading = build("updown")(draw_images(4))
+    assert as_lists(Search(sample=True, **options)(reading, 8)) == as_lists(Search()(reading, 8))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"beam": 0}, "at least 1"),
+        ({"beam": 2, "n_best": 3}, "more than the beam"),
+        ({"beam": 2, "length_penalty": 1000.0}, "from 0 to 10"),
+        ({"beam": 2, "sample": True}, "cannot go with"),
+        ({"top_k": 5}, "only with sample"),
+        ({"sample": True, "top_k": -1}, "negative"),
+        ({"sample": True, "temperature": math.nan}, "above 0"),
+        ({"sample": True, "top_p": 1.5}, "at most 1"),
+    ],
+)
+def test_options_that_make_no_sense_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        Search(**options)

@@ -1,0 +1,26 @@
+"""Every system against the plain transcription in equations.py, in double precision."""
+
+import pytest
+from torch.testing import assert_close
+
+from lightning_modules.options import ReviewOptions
+from tests.lightning_modules import equations
+from tests.lightning_modules.generated import CAPTIONS, EVERY_STAGE, batch_of, build, gradients, start
+
+
+def check(method, stage, review):
+    module, batch = start(build(method, review=review).double(), stage), batch_of()
+    ours = module.losses(batch)["loss"]
+    plain = equations.stage_loss(method, module, stage, batch.images, CAPTIONS, review)
+    assert_close(ours, plain, rtol=1e-10, atol=0)
+    assert_close(gradients(ours, module), gradients(plain, module), rtol=1e-8, atol=1e-10)
+
+
+@pytest.mark.parametrize(("method", "stage"), [each for each in EVERY_STAGE if each[1] != "self_critical"])
+def test_loss_and_gradients_are_the_papers(method, stage):
+    check(method, stage, ReviewOptions(steps=3))
+
+
+@pytest.mark.parametrize("method", ["review-net", "ltg-review-net"])
+def test_shared_review_weights_follow_the_equations(method):
+    check(method, "cross_entropy", ReviewOptions(steps=3, shared=True))
