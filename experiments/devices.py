@@ -1,5 +1,6 @@
 """Where a run computes: devices, ranks and precision, from the config and from SLURM."""
 
+import logging
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,8 @@ from pytorch_lightning.strategies import DDPStrategy
 from experiments.config import TrainerConfig
 from experiments.errors import ExperimentError
 
+log = logging.getLogger(__name__)
+
 
 def under_srun() -> bool:
     """A batch script also has SLURM's variables, but only srun starts one process for each task."""
@@ -27,6 +30,19 @@ def is_first_process() -> bool:
     """Whether this is rank 0, known before any process group exists."""
     names = ["SLURM_PROCID"] if under_srun() else ["RANK", "NODE_RANK", "LOCAL_RANK"]
     return all(os.environ.get(name, "0") == "0" for name in names)
+
+
+def check_counts(trainer: TrainerConfig, per_node: int, nodes: int) -> None:
+    """Lightning would hang at its start, waiting for processes that never come."""
+    for key, asked, given in (
+        ("devices", trainer.devices, per_node),
+        ("num_nodes", trainer.num_nodes, nodes),
+    ):
+        if asked not in (None, given):
+            raise ExperimentError(
+                f"trainer.{key}={asked} conflicts with SLURM's {per_node} task(s) on each of {nodes} "
+                f"node(s). Leave trainer.{key} out: it is taken from the allocation."
+            )
 
 
 def best_device() -> torch.device:
@@ -53,11 +69,7 @@ class Devices:
                 f"trainer.num_nodes={nodes} would wait for ever for the other nodes. Use `guidecap submit`, "
                 "or start the command on every node with srun or torchrun."
             )
-        if accelerator == "cuda" and per_node > torch.cuda.device_count():
-            raise ExperimentError(
-                f"The run needs {per_node} GPU(s) on this node, and {torch.cuda.device_count()} can be seen. "
-                "Lower trainer.devices, or set trainer.accelerator=cpu."
-            )
+        _check_gpus(accelerator, per_node, chosen=trainer.accelerator != "auto")
         precision = {"32": "32-true"}.get(trainer.precision, trainer.precision)
         if precision == "auto":  # On a CPU, and on GPUs that only emulate it, bf16 is the slower choice.
             fast = accelerator == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
@@ -86,24 +98,43 @@ class Devices:
 
     def _environment(self) -> Any:
         if under_srun():
-            os.environ.setdefault("SLURM_NTASKS_PER_NODE", str(self.per_node))
+            # Lightning compares these, which may be the whole job's or missing, with the step's counts.
+            os.environ.update(SLURM_NTASKS_PER_NODE=str(self.per_node), SLURM_NNODES=str(self.nodes))
             return SLURMEnvironment(auto_requeue=False)  # Its own requeue saves inside a signal handler.
         return TorchElasticEnvironment() if TorchElasticEnvironment.detect() else LightningEnvironment()
 
 
 def _allocation(trainer: TrainerConfig) -> tuple[int, int]:
-    tasks, nodes = int(os.environ["SLURM_NTASKS"]), int(os.environ.get("SLURM_NNODES", 1))
-    if tasks % nodes:
+    tasks = int(os.environ["SLURM_NTASKS"])
+    nodes = int(os.environ.get("SLURM_STEP_NUM_NODES") or os.environ.get("SLURM_NNODES", 1))
+    if tasks % nodes or "," in os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""):  # `4(x2)`, but `5,3`.
         raise ExperimentError(
-            f"SLURM's {tasks} tasks do not divide among {nodes} nodes. Use --ntasks-per-node."
+            f"SLURM's {tasks} tasks are not spread evenly over its {nodes} nodes. Use --ntasks-per-node."
         )
-    for key, asked, given in (
-        ("devices", trainer.devices, tasks // nodes),
-        ("num_nodes", trainer.num_nodes, nodes),
-    ):
-        if asked not in (None, given):
-            raise ExperimentError(
-                f"trainer.{key}={asked} conflicts with SLURM's {tasks // nodes} task(s) on each of {nodes} "
-                f"node(s). Leave trainer.{key} out: it is taken from the allocation."
-            )
+    check_counts(trainer, tasks // nodes, nodes)
     return tasks // nodes, nodes
+
+
+def _check_gpus(accelerator: str, per_node: int, chosen: bool) -> None:
+    """`chosen`: the user named the accelerator."""
+    seen, allocated = torch.cuda.device_count(), int(os.environ.get("SLURM_GPUS_ON_NODE") or 0)
+    if accelerator == "cuda" and per_node > seen:
+        mend = (
+            "Ask SLURM for one GPU a task with --gres=gpu:N: --gpus-per-task hides them from each other."
+            if under_srun()
+            else "Lower trainer.devices, or set trainer.accelerator=cpu."
+        )
+        raise ExperimentError(f"The run needs {per_node} GPU(s) on this node, and {seen} can be seen. {mend}")
+    if accelerator == "cpu" and allocated and not chosen:
+        raise ExperimentError(
+            f"SLURM gave this job {allocated} GPU(s), but torch {torch.__version__} cannot use any. "
+            "Install a build that fits the driver (see nvidia-smi), give Apptainer --nv, "
+            "or set trainer.accelerator=cpu."
+        )
+    if accelerator == "cuda" and allocated > per_node and is_first_process():
+        log.warning(
+            "The run uses %d of the job's %d GPUs on this node. Start one task for each GPU with srun, as "
+            "`guidecap submit` does.",
+            per_node,
+            allocated,
+        )

@@ -1,0 +1,1 @@
+"""Turning guidecap commands into SLURM jobs."""

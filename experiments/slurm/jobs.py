@@ -1,0 +1,152 @@
+"""The SLURM jobs for a guidecap command, after checking all that can be checked before the queue."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from datamodules.karpathy import KarpathyDataModule
+from datamodules.store.manifest import MANIFEST, Manifest
+from datamodules.store.shards import parse_shard
+from experiments.claiming import stages_to_do
+from experiments.config import Config
+from experiments.devices import check_counts
+from experiments.errors import ExperimentError
+from experiments.recipes import resolve
+from experiments.run_folder import RunFolder
+from experiments.settings import borrowed_stages
+from experiments.slurm.resources import Resources
+from experiments.study import Job as StudyRun
+from experiments.study import plan_study
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Task:
+    name: str
+    command: list[str]  # guidecap's arguments, run by every process of the job
+    afterwards: list[list[str]] = field(default_factory=list)  # each run by one process
+
+
+@dataclass
+class Job:
+    """One sbatch script: a job array if it has several tasks."""
+
+    name: str
+    tasks: list[Task]
+    resources: Resources
+    logs: Path
+    paths: list[Path]  # what a container must see
+    needs: tuple["Job", int] | None = None  # starts once that job's task has succeeded
+    follows: list["Job"] = field(default_factory=list)  # starts once these have ended, however they did
+
+    @property
+    def is_array(self) -> bool:
+        return len(self.tasks) > 1
+
+
+def train_jobs(arguments: list[str], resources: Resources, data_is_due: bool) -> list[Job]:
+    """`data_is_due`: an earlier job may be making the dataset."""
+    config = resolve(arguments[1], arguments[2:])
+    if not (config.data and config.out):
+        raise ExperimentError("data= or out= is missing. Write `train PRESET data=DATASET out=RUN`.")
+    out = _absolute(config.out)
+    if not _Checker(resources, data_is_due).has_work(config):
+        log.info("%s is finished: there is nothing to submit.", out)
+        return []
+    return [Job(out.name, [Task(out.name, arguments)], resources, out, [out, *_inputs(config, arguments)])]
+
+
+def study_jobs(arguments: list[str], resources: Resources, data_is_due: bool, tables_only: bool) -> list[Job]:
+    """The shared stages, then an array of runs for each of them, then the table."""
+    study, checker = plan_study(arguments[1], arguments[2:]), _Checker(resources, data_is_due)
+    logs, paths = study.out / "slurm", [study.out, *_named_paths(arguments)]
+    shared: list[StudyRun] = []
+    runs: list[StudyRun] = []
+    for run in (*study.shared, *study.runs):
+        config = resolve(run.train[1], run.train[2:])
+        paths += _inputs(config, run.train[:2])
+        if not tables_only and checker.has_work(config):
+            (shared if run in study.shared else runs).append(run)
+
+    def array(label: str, members: Sequence[StudyRun], needs: tuple[Job, int] | None = None) -> list[Job]:
+        tasks = [Task(run.name, run.train, run.evaluations) for run in members]
+        return [Job(f"{study.name}-{label}", tasks, resources, logs, paths, needs=needs)] if tasks else []
+
+    jobs = array("shared", shared)
+    for index, source in enumerate(shared):
+        jobs += array(source.out.name, [run for run in runs if run.needs == source.out], (jobs[0], index))
+    jobs += array("runs", [run for run in runs if run.needs not in {source.out for source in shared}])
+    table = Task("table", [*arguments, "--tables-only"])
+    return [*jobs, Job(f"{study.name}-table", [table], _one_process(resources), logs, paths, follows=jobs)]
+
+
+def prepare_jobs(arguments: list[str], data: Path, resources: Resources, shards: int) -> list[Job]:
+    """Whichever shard ends last finishes the dataset."""
+    parse_shard(f"0/{shards}")
+    data, name = _absolute(data), f"prepare-{_absolute(data).name}"
+    # Not `--shard auto`, which would miscount when a user runs a few tasks of the array again.
+    tasks = [
+        Task(f"shard {number}", [*arguments, *(["--shard", f"{number}/{shards}"] if shards > 1 else [])])
+        for number in range(shards)
+    ]
+    logs = data.with_name(f"{data.name}.slurm")  # A dataset's folder holds nothing else.
+    return [Job(name, tasks, _one_process(resources), logs, [data, *_named_paths(arguments)])]
+
+
+def evaluate_jobs(arguments: list[str], runs: list[Path], resources: Resources) -> list[Job]:
+    first = _absolute(runs[0])
+    paths = [_absolute(path) for path in runs] + _named_paths(arguments)
+    paths += [Path(RunFolder(run).record().data) for run in runs if RunFolder.holds_run(run)]
+    name, logs = f"evaluate-{first.name}", first.parent if first.is_file() else first
+    return [Job(name, [Task(name, arguments)], _one_process(resources), logs, paths)]
+
+
+class _Checker:
+    """Refuses now what `guidecap train` would refuse after hours in the queue."""
+
+    def __init__(self, resources: Resources, data_is_due: bool) -> None:
+        self.resources, self.data_is_due = resources, data_is_due
+        self._fitting: set[tuple] = set()
+
+    def has_work(self, config: Config) -> bool:
+        check_counts(config.trainer, self.resources.tasks_per_node, self.resources.nodes)
+        if config.trainer.accelerator in ("gpu", "cuda") and not self.resources.gpus:
+            raise ExperimentError(f"trainer.accelerator={config.trainer.accelerator} needs --gpus 1 or more.")
+        data = _absolute(config.data)
+        if self.data_is_due and not (data / MANIFEST).exists():
+            return True
+        to_do = stages_to_do(RunFolder(_absolute(config.out)), config, Manifest.read(data).fingerprint)
+        for stage in set(to_do) - set(borrowed_stages(config)):
+            self._check_batches(config, stage, data)
+        return bool(to_do)
+
+    def _check_batches(self, config: Config, stage: str, data: Path) -> None:
+        options, accumulate = config.stage(stage), config.trainer.accumulate_grad_batches
+        if (key := (options.batch_size, options.restval, accumulate)) not in self._fitting:
+            module = KarpathyDataModule(data, min_count=config.captions.min_count)
+            module.batch_size, module.restval = options.batch_size, options.restval
+            module.check(self.resources.tasks_per_node * self.resources.nodes, accumulate)
+            self._fitting.add(key)
+
+
+def _one_process(resources: Resources) -> Resources:
+    return replace(resources, nodes=1, gpus=min(resources.gpus, 1), tasks=None)
+
+
+def _inputs(config: Config, arguments: list[str]) -> list[Path]:
+    data = _absolute(config.data)
+    pictures = Manifest.read(data).images_folder if (data / MANIFEST).exists() else None
+    return [data, *_named_paths([*arguments, pictures or ""])]
+
+
+def _named_paths(arguments: list[str]) -> list[Path]:
+    """The arguments, or their parts after `=`, that name something on disk."""
+    words = (text for argument in arguments[1:] for text in (argument, argument.partition("=")[2]) if text)
+    return [_absolute(word) for word in words if os.access(word, os.F_OK)]
+
+
+def _absolute(path: str | Path) -> Path:
+    return Path(path).expanduser().absolute()

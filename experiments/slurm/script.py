@@ -1,0 +1,96 @@
+"""A job's sbatch script."""
+
+import json
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+
+from callbacks.preemption import TRY_AGAIN
+from experiments.errors import ExperimentError
+from experiments.provenance import SUBMITTED_CODE, code_version
+from experiments.slurm.jobs import Job
+
+TEMPLATE = Path(__file__).with_name("job.sbatch.jinja")
+LINE_WIDTH = 90
+
+
+def write_script(job: Job, dependencies: Sequence[str] = ()) -> str:
+    environment = jinja2.Environment(
+        undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+    )
+    environment.filters.update(quote=lambda text: shlex.quote(str(text)), wrap=_wrap)
+    return environment.from_string(TEMPLATE.read_text(encoding="utf-8")).render(
+        job=job,
+        directives=_directives(job, dependencies),
+        folder=Path.cwd(),
+        python=sys.executable,
+        binds=_binds(job) if job.resources.image else [],
+        code_variable=SUBMITTED_CODE,
+        code=json.dumps(code_version()),
+        threads=1 if job.resources.gpus else job.resources.cpus,  # Beside a GPU, the loaders need the cores.
+        try_again=TRY_AGAIN,
+    )
+
+
+def file_stem(job: Job) -> str:
+    return re.sub(r"[^\w.+-]", "_", job.name, flags=re.ASCII)[:100]
+
+
+def _directives(job: Job, dependencies: Sequence[str]) -> list[str]:
+    asked = job.resources
+    gpus = ":".join(filter(None, ["gpu", asked.gpu_type, str(asked.gpus)]))
+    throttle = f"%{asked.max_running}" if asked.max_running else ""
+    values = {
+        "job-name": file_stem(job),
+        "nodes": asked.nodes,
+        "ntasks-per-node": asked.tasks_per_node,
+        "cpus-per-task": asked.cpus,
+        "gres": asked.gpus and gpus,
+        "mem": asked.memory,
+        "time": asked.time,
+        "partition": asked.partition,
+        "account": asked.account,
+        "array": job.is_array and f"0-{len(job.tasks) - 1}{throttle}",
+        "dependency": ",".join(dependencies),
+        # Or a job whose teacher failed would wait for ever, and so would the table.
+        "kill-on-invalid-dep": dependencies and "yes",
+        "signal": f"USR1@{asked.warning_seconds}",
+        "output": _log_pattern(job),
+        "open-mode": "append",
+    }
+    return [*(f"--{key}={value}" for key, value in values.items() if value), "--requeue", *asked.directives]
+
+
+def _log_pattern(job: Job) -> str:
+    folder = str(job.logs)
+    if re.search(r"[\\\n\r]", folder):
+        raise ExperimentError(
+            f"SLURM cannot write a log in {folder!r}. Choose a name without \\ or a new line."
+        )
+    pattern = f"{folder.replace('%', '%%')}/{file_stem(job)}-{'%A_%a' if job.is_array else '%j'}.log"
+    return pattern if re.fullmatch(r"[\w/.%+-]+", pattern) else '"' + pattern.replace('"', '\\"') + '"'
+
+
+def _binds(job: Job) -> list[Path]:
+    """Apptainer shows a container little but the home folder."""
+    # What is not there yet will be made in its parent.
+    paths = {next(each for each in (path, *path.parents) if each.exists()) for path in job.paths}
+    paths = (paths | {Path.cwd()}) - {Path("/")}
+    outermost = sorted(path for path in paths if not paths & set(path.parents))
+    for path in outermost:
+        if re.search("[:,]", str(path)):
+            raise ExperimentError(f"Apptainer cannot bind {path}. Use a path without a colon or a comma.")
+    return outermost
+
+
+def _wrap(arguments: list[str], indent: str) -> str:
+    lines = [""]
+    for word in map(shlex.quote, arguments):
+        if lines[-1] and len(lines[-1]) + len(word) > LINE_WIDTH:
+            lines.append("")
+        lines[-1] += f"{word} "
+    return f"\\\n{indent}    ".join(lines).rstrip(" ")

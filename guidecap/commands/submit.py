@@ -1,0 +1,130 @@
+import logging
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from experiments.errors import ExperimentError
+
+if TYPE_CHECKING:
+    from experiments.slurm.jobs import Job
+    from experiments.slurm.resources import Resources
+
+log = logging.getLogger(__name__)
+
+COMMANDS = ("train", "study", "prepare", "evaluate")
+# Everything from the inner command's name on belongs to that command.
+CONTEXT_SETTINGS = {"allow_interspersed_args": False}
+
+
+def _cluster(help: str, *names: str, **options: Any) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Cluster (a profile can hold these)", **options)
+
+
+def submit(
+    context: typer.Context,
+    command: Annotated[
+        list[str] | None, typer.Argument(help="train, study, prepare or evaluate, with its own arguments.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the scripts and submit nothing.")] = False,
+    after: Annotated[
+        list[int] | None, typer.Option(help="Start once this job has succeeded. Repeatable.")
+    ] = None,
+    shards: Annotated[int, typer.Option(help="For prepare: the size of its job array.", min=1)] = 1,
+    profile: Annotated[
+        str | None, typer.Option(help="A saved profile, or a YAML file.", show_default="default, if saved")
+    ] = None,
+    save_profile: Annotated[
+        str | None, typer.Option(help="Save the cluster options under this name.")
+    ] = None,
+    nodes: Annotated[int | None, _cluster("Nodes for each run.", show_default="1")] = None,
+    gpus: Annotated[int | None, _cluster("GPUs on each node, each with one task.", show_default="1")] = None,
+    gpu_type: Annotated[str | None, _cluster("The GPU's name in SLURM, such as a100.")] = None,
+    tasks: Annotated[int | None, _cluster("Tasks on each node, with --gpus 0.", show_default="1")] = None,
+    cpus: Annotated[int | None, _cluster("CPUs for each task.", show_default="6")] = None,
+    memory: Annotated[str | None, _cluster("Memory on each node, such as 64G.", "--memory", "--mem")] = None,
+    time: Annotated[str | None, _cluster("The limit for one turn, such as 12:00:00.")] = None,
+    partition: Annotated[str | None, _cluster("SLURM's partition.")] = None,
+    account: Annotated[str | None, _cluster("SLURM's account.")] = None,
+    directives: Annotated[
+        list[str] | None, _cluster("Another #SBATCH line: --directive=--qos=long. Repeatable.", "--directive")
+    ] = None,
+    setup: Annotated[list[str] | None, _cluster("A shell line to run first. Repeatable.")] = None,
+    image: Annotated[str | None, _cluster("An Apptainer image to run in.")] = None,
+    warning: Annotated[
+        int | None, _cluster("Save and requeue this many seconds before the limit.", show_default="300")
+    ] = None,
+    max_requeues: Annotated[int | None, _cluster("Stop after this many.", show_default="100")] = None,
+    max_running: Annotated[int | None, _cluster("Tasks of each job array that may run at once.")] = None,
+) -> None:
+    """Run a command as SLURM jobs that save, requeue and carry on. Prints the last job's number."""
+    from experiments.slurm import resources as cluster
+
+    given = {each.name: context.params[each.name] for each in fields(cluster.Resources)}
+    given = {name: value for name, value in given.items() if value not in (None, (), [])}
+    given |= {name: list(given[name]) for name in cluster.LISTS if name in given}
+    updating = save_profile and not profile and cluster.profile_path(save_profile).is_file()
+    values = cluster.with_profile(save_profile if updating else profile, given)
+    if values.get("image"):
+        values["image"] = _find_image(values["image"])
+    resources = cluster.Resources(**values)
+    if save_profile and not dry_run:
+        log.info("Saved %s.", cluster.save_profile(save_profile, values))
+    if save_profile and not command:
+        return
+    jobs = _jobs(context, command or [], resources, shards, data_is_due=bool(after))
+
+    from experiments.slurm.submission import preview, submit_jobs
+
+    if dry_run:
+        print(preview(jobs, after or []), end="")
+    elif numbers := submit_jobs(jobs, after or []):
+        print(numbers[-1])
+
+
+def _find_image(image: str) -> str:
+    if "://" in image:  # Apptainer pulls it.
+        return image
+    if not (path := Path(image).expanduser().absolute()).exists():
+        raise ExperimentError(f"--image {path}: there is no such file. docs/cluster.md says how to build it.")
+    return str(path)
+
+
+def _jobs(
+    context: typer.Context, command: list[str], resources: "Resources", shards: int, data_is_due: bool
+) -> list["Job"]:
+    if not command or command[0] not in COMMANDS:
+        raise ExperimentError(
+            f"After its options, submit takes one of {', '.join(COMMANDS)}. For example: "
+            "guidecap submit --gpus 4 train updown-hsg data=DATASET out=RUN"
+        )
+    name, given = command[0], _parse(context, command)
+    if shards > 1 and (name != "prepare" or given["shard"]):
+        raise ExperimentError("--shards is for prepare, and takes the place of its --shard.")
+
+    from experiments.slurm import jobs
+
+    if name == "train":
+        return jobs.train_jobs(command, resources, data_is_due)
+    if name == "study":
+        arguments = [name, given["name"], *(given["settings"] or ())]
+        return jobs.study_jobs(arguments, resources, data_is_due, given["tables_only"])
+    inputs = given["runs"] if name == "evaluate" else [*given["captions"], *(given["features"] or ())]
+    for path in [] if data_is_due else filter(None, [*inputs, given.get("images")]):
+        Path(path).stat()  # Raises if it is missing.
+    if name == "prepare":
+        return jobs.prepare_jobs(command, Path(given["data"]), resources, shards)
+    return jobs.evaluate_jobs(command, [Path(run) for run in given["runs"]], resources)
+
+
+def _parse(context: typer.Context, command: list[str]) -> dict[str, Any]:
+    """The inner command's own parser, so that a wrong option fails now."""
+    name, root = command[0], context.find_root()
+    inner = root.command.get_command(root, name)  # type: ignore[attr-defined]
+    own = {option for each in context.command.params for option in each.opts}
+    misplaced = own - {option for each in inner.params for option in each.opts}
+    for word in command[1:]:
+        if word.startswith("--") and (option := word.partition("=")[0]) in misplaced:
+            raise ExperimentError(f"{option} is an option of submit. Put it before `{name}`.")
+    return dict(inner.make_context(name, command[1:], parent=root).params)
