@@ -39,6 +39,11 @@ class Scores:
     statistics: dict[str, float] = field(default_factory=dict)
     signature: dict[str, object] = field(default_factory=dict)
 
+    @property
+    def complete(self) -> bool:
+        """False if a working Java would give more, or slightly other, scores."""
+        return not self.skipped and self.signature["tokenizer"] == tokenizer.OFFICIAL
+
     def summary(self) -> dict[str, Any]:
         notes = {"statistics": self.statistics, "signature": self.signature, "skipped": self.skipped}
         return {**self.values, **notes}
@@ -71,11 +76,7 @@ def score_captions(
     metrics = _known_metrics(metrics)
     predicted, truths = _by_text_id(predictions, "predictions"), _by_text_id(references, "references")
     ids = _scored_ids(predicted, truths)
-    if "cider" in metrics and len(ids) < FEWEST_IMAGES_FOR_CIDER:
-        log.warning(
-            f"CIDEr weighs words by their rarity among the scored images, and {len(ids)} is too few for that"
-            + (": with one image it is always 0." if len(ids) == 1 else ". Compare it only on these images.")
-        )
+    warn_of_few_images(len(ids), metrics)
 
     raw_captions = tuple(predicted[image] for image in ids)
     captions, caption_tokenizer = tokenizer.tokenize(raw_captions)
@@ -110,6 +111,14 @@ def score_captions(
         **(signature or {}),
     }
     return scores
+
+
+def warn_of_few_images(count: int, metrics: Sequence[str]) -> None:
+    if "cider" in metrics and count < FEWEST_IMAGES_FOR_CIDER:
+        log.warning(
+            f"CIDEr weighs words by their rarity among the scored images, and {count} is too few for that"
+            + (": with one image it is always 0." if count == 1 else ". Compare it only on these images.")
+        )
 
 
 def name_some(ids: Sequence[object]) -> str:

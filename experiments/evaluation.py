@@ -1,23 +1,21 @@
-"""Captioning a split and scoring it. Both are kept in the run folder, under everything that shapes them."""
+"""Captioning a split and scoring it."""
 
-import hashlib
-import json
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from caption_metrics.scoring import METRICS, Scores, score_captions
+from caption_metrics.scoring import METRICS, Scores, score_captions, warn_of_few_images
 from datamodules.atomic import write_json
 from datamodules.batch import Images
 from datamodules.dataset import Dataset
 from datamodules.errors import DataError
 from datamodules.progress import Progress
 from experiments.errors import ExperimentError
+from experiments.evaluation_store import EvaluationStore
 from experiments.loading import TrainedModel, describe, load_model
 from experiments.run_folder import RunFolder
 from experiments.wandb_run import WandbRun
@@ -25,7 +23,6 @@ from lightning_modules.decoding.search import Search
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
 BATCH_SIZE = 50
 
 
@@ -50,28 +47,20 @@ def evaluate(
     """Several runs are an ensemble. `seed` matters only when sampling."""
     if split not in ("val", "test"):
         raise ExperimentError(f"The split must be val or test, not {split!r}.")
-    models = [load_model(Path(run), stage) for run in runs]
-    dataset, chosen = _dataset_for(models, Path(runs[0]), data), models[0].search(search)
+    run, models = Path(runs[0]), [load_model(Path(each), stage) for each in runs]
+    dataset, chosen = _dataset_for(models, run, data), models[0].search(search)
     indices = dataset.indices(split)
     if not indices:
         raise DataError(f"{dataset.path} has no {split} images.")
     images = [dataset.images[index] for index in indices]
-    inputs = {
-        "format_version": FORMAT_VERSION,
-        "version": version("guidecap"),
-        "checkpoints": [_digest(model.path) for model in models],
-        "dataset": dataset.manifest.fingerprint,
-        "split": split,
-        "search": asdict(chosen) | ({"seed": seed} if chosen.sample else {}),
-    }
-    store = _Store(Path(runs[0]), f"{split}-{models[0].header.stage}", inputs)
+    store = EvaluationStore(run, models, dataset, split, chosen, seed)
     results = store.read("predictions.json")
     if results is None:
         captions = _caption_all(models, dataset, indices, chosen, seed)
         results = [
             {"image_id": image.id, "caption": text} for image, text in zip(images, captions, strict=True)
         ]
-        store.write("inputs.json", inputs)
+        store.write("inputs.json", store.inputs)
         store.write("predictions.json", results)
     if predictions_file:
         write_json(predictions_file, results, indent=None)
@@ -79,49 +68,24 @@ def evaluate(
     references = {image.id: list(image.captions) for image in images if image.captions}
     if not references:
         return Evaluation(predictions, references, None)
+    if len(references) < len(images):
+        log.warning("Only %d of the %d images have references and are scored.", len(references), len(images))
+
     name = f"scores-{'-'.join(sorted(metrics))}.json"
-    own_data = dataset.manifest.fingerprint == models[0].header.fingerprint
-    if saved := store.read(name):
-        scores = Scores.from_json(saved)
+    if (saved := store.read(name)) and (scores := Scores.from_json(saved)).complete:
+        warn_of_few_images(len(references), metrics)
     else:
-        training = (text for index in dataset.indices("train") for text in dataset.images[index].captions)
         scores = score_captions(
             {key: predictions[key] for key in references},
             references,
             metrics,
-            training_captions=training if own_data else None,
+            training_captions=_training_captions(models[0], run, dataset),
             signature=_signature(models, split, chosen),
         )
-        if not scores.skipped:  # Next time Java may be there.
-            store.write(name, scores.to_json())
-    if store.folder and own_data and len(models) == 1:
-        config, usual = models[0].config, asdict(models[0].config.search)
-        changed = [f"{key}={value}" for key, value in asdict(chosen).items() if value != usual[key]]
-        wandb = WandbRun(config, RunFolder(runs[0]))
-        wandb.report_scores(models[0].header.stage, ",".join([split, *changed]), scores.values)
+        store.write(name, scores.to_json())
+    if store.folder and len(models) == 1 and _is_own(dataset, models[0]):
+        _add_to_wandb(models[0], run, split, chosen, scores)
     return Evaluation(predictions, references, scores)
-
-
-class _Store:
-    """One evaluation's files. A lone checkpoint or a read-only run keeps none."""
-
-    def __init__(self, run: Path, label: str, inputs: dict[str, Any]) -> None:
-        key = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:12]
-        self.folder = RunFolder(run).evaluations / f"{label}-{key}" if run.is_dir() else None
-
-    def read(self, name: str) -> Any:
-        try:
-            return json.loads((self.folder / name).read_bytes()) if self.folder else None
-        except (OSError, ValueError):
-            return None
-
-    def write(self, name: str, value: Any) -> None:
-        try:
-            if self.folder:
-                write_json(self.folder / name, value, indent=None)
-        except OSError as error:
-            log.warning("The evaluation cannot be kept in %s: %s.", self.folder, error.strerror)
-            self.folder = None
 
 
 def _dataset_for(models: Sequence[TrainedModel], run: Path, data: Path | None) -> Dataset:
@@ -132,19 +96,45 @@ def _dataset_for(models: Sequence[TrainedModel], run: Path, data: Path | None) -
                 f"{first.path} and {other.path} have different vocabularies ({len(first.vocabulary)} and "
                 f"{len(other.vocabulary)} words). An ensemble needs the same training captions and min_count."
             )
-    trained_on = Path(RunFolder(run).record().data if run.is_dir() else first.config.data)
+    trained_on = _trained_on(first, run)
     if data is None and not trained_on.exists():
         raise ExperimentError(
             f"{run} was trained on {trained_on}, which is not there. Give its place with --data."
         )
     dataset = Dataset(data or trained_on)
-    if data is None and dataset.manifest.fingerprint != first.header.fingerprint:
+    if data is None and not _is_own(dataset, first):
         raise ExperimentError(
-            f"{trained_on} is no longer the dataset that {run} was trained on. Name the one to use with --data."
+            f"{trained_on} is no longer the dataset that {run} was trained on. Name one with --data."
         )
     for model in models:
         model.check_fits(dataset)
     return dataset
+
+
+def _trained_on(model: TrainedModel, run: Path) -> Path:
+    return Path(RunFolder(run).record().data if run.is_dir() else model.config.data)
+
+
+def _is_own(dataset: Dataset, model: TrainedModel) -> bool:
+    return dataset.manifest.fingerprint == model.header.fingerprint
+
+
+def _training_captions(model: TrainedModel, run: Path, evaluated: Dataset) -> list[str] | None:
+    """None if the dataset that the model was trained on is gone."""
+    try:
+        dataset = evaluated if _is_own(evaluated, model) else Dataset(_trained_on(model, run))
+    except (DataError, OSError):
+        return None
+    if not _is_own(dataset, model):
+        return None
+    return [caption for index in dataset.indices("train") for caption in dataset.images[index].captions]
+
+
+def _add_to_wandb(model: TrainedModel, run: Path, split: str, search: Search, scores: Scores) -> None:
+    usual = asdict(model.config.search)
+    changed = [f"{key}={value}" for key, value in asdict(search).items() if value != usual[key]]
+    wandb = WandbRun(model.config, RunFolder(run))
+    wandb.report_scores(model.header.stage, ",".join([split, *changed]), scores.values)
 
 
 def _caption_all(
@@ -173,8 +163,3 @@ def _signature(models: Sequence[TrainedModel], split: str, search: Search) -> di
 
 def _reward_name(reward: str) -> str:
     return "cider-d-with-end" if reward == "cider" else reward
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
