@@ -1,4 +1,6 @@
 import json
+import shutil
+from importlib.metadata import version
 
 import pytest
 from PIL import Image
@@ -41,3 +43,34 @@ def test_verify_finds_damage_that_keeps_the_size(guidecap, data):
 def test_a_folder_that_is_no_dataset(guidecap, tmp_path):
     done = guidecap("info", tmp_path)
     assert done.code == 1 and "guidecap prepare" in done.err
+
+
+def test_a_finished_run(guidecap, trained):
+    run = trained("fc")
+    facts = json.loads(guidecap("info", run, "--json").out)
+    stage = facts["stages"]["cross_entropy"]
+    assert (facts["finished"], facts["method"]) == (True, "fc")
+    assert (stage["state"], stage["epochs"], stage["planned_epochs"], stage["steps"]) == ("finished", 1, 1, 3)
+    out = guidecap("info", run).out
+    assert f"val/cider {stage['best']:.4f}, epoch 1" in out
+    assert f"torch {version('torch')}" in out
+    assert "--verify is for datasets" in guidecap("info", run, "--verify").err
+
+
+def test_a_run_that_was_cut_off_shows_its_best_so_far(guidecap, trained, tmp_path):
+    run = shutil.copytree(trained("fc"), tmp_path / "run")
+    shutil.rmtree(run / "self_critical")
+    (run / "cross_entropy/summary.json").unlink()
+    rows = ["1,3,3,0.5,3.0", "2,6,6,0.7,2.9", "3,9,9,0.6,2.8", "4,10,10,,", "4,11"]
+    header = "stage,epoch,step,stage_step,val/cider,val/loss"
+    (run / "metrics.csv").write_text("\ncross_entropy,".join([header, *rows]))
+    facts = json.loads(guidecap("info", run, "--json").out)
+    begun, waiting = facts["stages"].values()
+    assert (facts["finished"], begun["state"], waiting["state"]) == (False, "unfinished", "not begun")
+    assert (begun["epochs"], begun["steps"], begun["best"], begun["best_epoch"]) == (3, 10, 0.7, 2)
+    assert "resumes it" in guidecap("info", run).out
+
+
+def test_a_borrowed_stage_names_its_source(guidecap, trained):
+    source = trained("fc")
+    assert f"taken from {source}" in guidecap("info", trained("fc", f"cross_entropy.source={source}")).out
