@@ -5,12 +5,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
 
-from PIL import Image
+from PIL import Image, ImageOps
 
 from datamodules.batch import Images
 from datamodules.features.extractor import Extractor
 from datamodules.features.extractors import load_extractor
-from datamodules.images import open_image
+from datamodules.images import _as_rgb, open_image
 from datamodules.progress import Progress
 from experiments.errors import ExperimentError
 from experiments.loading import TrainedModel, describe
@@ -73,4 +73,6 @@ class Model:
 
 
 def _opened(image: Picture) -> Image.Image:
-    return image.convert("RGB") if isinstance(image, Image.Image) else open_image(Path(image))
+    if isinstance(image, Image.Image):
+        return _as_rgb(ImageOps.exif_transpose(image))
+    return open_image(Path(image))

@@ -42,6 +42,8 @@ def write_report(
     metrics: Sequence[str] = QUICK_METRICS,
 ) -> None:
     """Takes what `compare` takes. At most `pictures` images are embedded and explained."""
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise ExperimentError(f"--out {out} must end in .html.")
     check_replaceable(out, "--out")
     if images and not images.is_dir():
         raise ExperimentError(f"--images {images}: no such folder.")

@@ -116,6 +116,7 @@ function entryView(entry) {
         html("span", { class: "note" }, "References"),
         html("ul", { class: "references" }, entry.references.map((text) => html("li", {}, text))),
       ),
+      !frame && readout,
     ),
   );
 }

@@ -1,0 +1,120 @@
+import json
+import shutil
+
+import pytest
+from PIL import ExifTags, Image
+
+from datamodules.dataset import Dataset
+from experiments.errors import ExperimentError
+from experiments.evaluation import evaluate
+from guidecap import load
+
+LEARNED = ("trainer.max_epochs=10", "cross_entropy.epochs=10", "cross_entropy.learning_rate=0.05")
+
+
+@pytest.fixture(scope="module")
+def run(trained):
+    return trained("soft-attention", *LEARNED)
+
+
+@pytest.fixture
+def checkpoint(run, tmp_path):
+    return shutil.copy(run / "cross_entropy" / "best.ckpt", tmp_path / "alone.ckpt")
+
+
+@pytest.fixture
+def pictures(scenes_data, tmp_path):
+    (tmp_path / "new").mkdir()
+    return [
+        shutil.copy(file, tmp_path / "new" / file.name)
+        for file in sorted(scenes_data.parent.glob("images/test-*"))
+    ]
+
+
+def test_a_lone_checkpoint_says_of_image_files_what_the_run_says_of_their_stored_features(
+    guidecap, run, checkpoint, pictures, scenes_data, monkeypatch
+):
+    expected = list(evaluate([run], metrics=["bleu"]).predictions.values())
+    assert len(set(expected)) > 2
+    monkeypatch.delattr(Dataset, "__init__")  # The dataset is not to be opened.
+
+    done = guidecap("caption", checkpoint, pictures[0].parent, "--json")
+
+    rows = [{"file": str(file), "caption": text} for file, text in zip(pictures, expected, strict=True)]
+    assert json.loads(done.out) == rows
+    assert guidecap("caption", checkpoint, pictures[1]).out == f"{pictures[1]}\t{expected[1]}\n"
+    model = load(checkpoint)
+    assert model.caption(iter(pictures * 2)) == expected * 2
+    assert model.caption(str(pictures[2])) == model.caption(Image.open(pictures[2])) == expected[2]
+    assert model.caption([]) == []
+
+
+def test_a_picture_is_captioned_upright_from_a_file_and_from_pillow(run, pictures, tmp_path):
+    turned = [tmp_path / file.name for file in pictures]
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    for file, copy in zip(pictures, turned, strict=True):
+        wide = Image.open(file).crop((30, 0, 96, 96))
+        wide.save(file)
+        wide.transpose(Image.Transpose.ROTATE_90).convert("RGBA").save(copy, exif=exif)
+    model = load(run)
+    assert model.caption(turned) == model.caption(map(Image.open, turned)) == model.caption(pictures)
+
+
+def test_n_best_lists_different_captions_with_the_best_first(guidecap, run, pictures):
+    rows = json.loads(guidecap("caption", run, *pictures[:2], "--beam", 4, "--n-best", 3, "--json").out)
+    assert [row["file"] for row in rows] == [str(pictures[0])] * 3 + [str(pictures[1])] * 3
+    assert len({row["caption"] for row in rows[:3]}) == 3
+    assert [row["caption"] for row in rows[::3]] == load(run).caption(pictures[:2], beam=4)
+
+
+def test_samples_follow_the_seed(guidecap, run, pictures):
+    first, again, other = (
+        guidecap("caption", run, *pictures, "--sample", "--seed", n).out for n in (1, 1, 2)
+    )
+    assert first == again != other
+
+
+@pytest.mark.parametrize(("name", "start"), [("a.png", b"\x89PNG"), ("a.PDF", b"%PDF"), ("a.svg", b"<?xml")])
+def test_plot_saves_a_figure_and_may_replace_its_own(guidecap, checkpoint, pictures, tmp_path, name, start):
+    plot = tmp_path / "plots" / name
+    done = guidecap("caption", checkpoint, pictures[0], "--plot", plot, "--json")
+    assert json.loads(done.out)[0]["caption"] == load(checkpoint).caption(pictures[0])
+    first = plot.read_bytes()
+    load(checkpoint).plot(pictures[0], plot, caption="ball")
+    assert first.startswith(start) and plot.read_bytes() != first
+
+
+def test_a_model_without_attention_has_nothing_to_plot(trained, pictures, tmp_path):
+    with pytest.raises(ExperimentError, match="fc-hsg, which has no attention"):
+        load(trained("fc-hsg")).plot(pictures[0], tmp_path / "plot.png")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["alone.ckpt", "absent.png"], "absent.png: no such file"),
+        (["alone.ckpt", "empty"], "No images"),
+        (["alone.ckpt", "good.png", "text.png"], "text.png is not an image"),
+        (["alone.ckpt", "cut.png"], "cut.png cannot be read"),
+        (["good.png", "good.png"], "good.png is damaged, or is not a checkpoint"),
+        (["empty", "good.png"], "empty is not a run"),
+        (["alone.ckpt", "good.png", "--beam", 2, "--n-best", 3], "n_best cannot be more than the beam"),
+        (["alone.ckpt", "new", "--plot", "plot.png"], "--plot draws one image, and these are 10"),
+        (["alone.ckpt", "good.png", "--plot", "plot.gif"], "must end in .png"),
+        (["alone.ckpt", "good.png", "--plot", "good.png"], "good.png exists, and guidecap did not make it"),
+    ],
+)
+def test_a_mistake_gives_one_message(
+    guidecap, checkpoint, pictures, tmp_path, monkeypatch, arguments, message
+):
+    monkeypatch.chdir(tmp_path)
+    good = pictures[0].read_bytes()
+    for name, content in {"good.png": good, "cut.png": good[: len(good) // 2], "text.png": b"hello"}.items():
+        (tmp_path / name).write_bytes(content)
+    (tmp_path / "empty").mkdir()
+
+    done = guidecap("caption", *arguments, "--json")
+
+    assert (done.code, done.out) == (1, "") and message in done.err
+    assert (tmp_path / "good.png").read_bytes() == good
