@@ -10,11 +10,10 @@ from torchmetrics import MeanMetric
 
 from datamodules.batch import Batch, Images
 from datamodules.karpathy import KarpathyDataModule
-from lightning_modules.blocks.attention import AttentionWeights
 from lightning_modules.blocks.captioner import Captioner, Reading
 from lightning_modules.blocks.decoder import Trace
 from lightning_modules.blocks.feature_scaler import FeatureScaler
-from lightning_modules.blocks.lstm import LstmUpdate
+from lightning_modules.blocks.fusable import Fusable
 from lightning_modules.cider_metric import CiderMetric
 from lightning_modules.decoding.sampling import mix_in_own_words
 from lightning_modules.decoding.search import Search
@@ -71,8 +70,8 @@ class CaptioningModule(LightningModule):
     def compile_steps(self) -> None:
         """Fuses the element-wise work of each word. Sizes are symbolic, so new batches compile nothing."""
         for module in self.modules():
-            if isinstance(module, LstmUpdate | AttentionWeights):
-                module.compile(dynamic=True)
+            if isinstance(module, Fusable):
+                module.fused = True
 
     # Stages
 

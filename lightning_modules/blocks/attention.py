@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.batch import Rows
+from lightning_modules.blocks.fusable import Fusable
 from lightning_modules.blocks.step_linear import StepLinear
 
 
@@ -15,14 +16,14 @@ class Annotations(NamedTuple):
     padding: Tensor  # (images, regions)
 
 
-class AttentionWeights(nn.Module):
-    """The element-wise part of attention. A module so that it can be compiled."""
+class AttentionWeights(Fusable):
+    """The element-wise part of attention."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.score = nn.Linear(width, 1, bias=False)
 
-    def forward(self, keys: Tensor, padding: Tensor, image: Tensor, query: Tensor) -> Tensor:
+    def compute(self, keys: Tensor, padding: Tensor, image: Tensor, query: Tensor) -> Tensor:
         # In place, because this (rows, regions, width) tensor is the largest that a step makes.
         energy = keys.index_select(0, image).add_(query[:, None]).tanh_()
         return self.score(energy).squeeze(2).masked_fill(padding[image], -torch.inf).softmax(dim=1)

@@ -3,15 +3,16 @@
 import torch
 from torch import Tensor, nn
 
+from lightning_modules.blocks.fusable import Fusable
 from lightning_modules.blocks.step_linear import StepLinear, unrolled
 
 State = tuple[Tensor, ...]  # the hidden state and the cell of each layer in turn, each (rows, width)
 
 
-class LstmUpdate(nn.Module):
-    """Gates to the new state (Jiang et al. 2018, Eqs. 1 to 3). A module so that it can be compiled."""
+class LstmUpdate(Fusable):
+    """Gates to the new state (Jiang et al. 2018, Eqs. 1 to 3)."""
 
-    def forward(self, gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    def compute(self, gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
         switches, candidate = gates.split([3 * cell.size(1), cell.size(1)], dim=1)
         input_gate, forget_gate, output_gate = switches.sigmoid().chunk(3, dim=1)
         cell = forget_gate * cell + input_gate * candidate.tanh()
