@@ -23,7 +23,7 @@ import typer
 IMAGES, CAPTIONS, HELD_OUT = 123_287, 616_767, 5_000
 REGIONS, WIDTH = 36, 16
 WORDS, MEAN_LENGTH = 28_000, 10.5
-ZIPF_EXPONENT = 1.35  # Leaves about as many words seen five times as COCO has.
+ZIPF_EXPONENT = 1.35  # About 14,500 words are then seen five times, somewhat more than in COCO.
 ONE_STEP = ("trainer.limit_train_batches=1", "trainer.limit_val_batches=1", "trainer.max_epochs=1")
 
 
@@ -62,44 +62,53 @@ def write_inputs(folder: Path, images: int, captions: int, held_out: int) -> Non
             file.write(b"%d\t640\t480\t%d\t%s\t%s\n" % (number, REGIONS, boxes, features))
 
 
-def private_bytes(pid: int) -> int:
-    """Of a process and its children. Leaves out mapped files, and counts pages shared by a fork once."""
-    total = 0
+def usage(pid: int) -> tuple[float, int]:
+    """CPU seconds and private bytes of a process and its children.
+
+    Memory leaves out mapped files, and counts pages shared by a fork once.
+    """
+    ticks = private = 0
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):  # It may have just ended.
-            parent = int((process / "stat").read_bytes().rpartition(b")")[2].split()[1])
-            if pid in (parent, int(process.name)):
+            fields = (process / "stat").read_bytes().rpartition(b")")[2].split()
+            if pid in (int(fields[1]), int(process.name)):
+                ticks += sum(map(int, fields[11:15]))  # User and system time, also of ended children.
                 lines = (process / "smaps_rollup").read_text().splitlines()
-                total += sum(1024 * int(line.split()[1]) for line in lines if line.startswith("Pss_Anon"))
-    return total
+                private += sum(1024 * int(line.split()[1]) for line in lines if line.startswith("Pss_Anon"))
+    return ticks / os.sysconf("SC_CLK_TCK"), private
 
 
-def measure(*arguments: object) -> dict[str, float]:
+def measure(*arguments: object, until: Path | None = None) -> dict[str, float]:
+    """Time until the command ends, or until it has made that file. Memory is the whole command's peak."""
     command = [sys.executable, "-m", "guidecap", *map(str, arguments)]
-    before, peak = os.times(), 0
+    started, cost, peak, reached = time.monotonic(), {}, 0, False
     with subprocess.Popen(command, stdout=sys.stderr, env=os.environ | {"WANDB_MODE": "offline"}) as process:
         while process.poll() is None:
-            peak = max(peak, private_bytes(process.pid))
-            time.sleep(0.2)
+            time.sleep(0.2)  # A process that ends meanwhile stays in /proc until it is polled.
+            cpu_seconds, private = usage(process.pid)
+            peak = max(peak, private)
+            if not reached:
+                cost = {"seconds": time.monotonic() - started, "cpu_seconds": cpu_seconds}
+                reached = until is not None and until.exists()
     if process.returncode:
         sys.exit(f"guidecap {arguments[0]} failed.")
-    _, _, user, system, elapsed = np.subtract(os.times(), before).tolist()
-    return {"seconds": elapsed, "cpu_seconds": user + system, "private_gb": peak / 1e9}
+    return cost | {"private_gb": peak / 1e9}
 
 
 def measure_size(folder: Path, fraction: float, train: bool) -> dict[str, dict[str, float]]:
     write_inputs(folder, *(round(count * fraction) for count in (IMAGES, CAPTIONS, HELD_OUT)))
-    data = folder / "data"
+    data, run = folder / "data", folder / "run"
     inputs = ("--captions", folder / "captions.json", "--features", folder / "features.tsv")
     results = {"prepare": measure("prepare", data, *inputs), "verify": measure("info", data, "--verify")}
-    for run in ("train_first", "train_again") if train else ():
-        results[run] = measure("train", "fc", "size=tiny", f"data={data}", f"out={folder / run}", *ONE_STEP)
+    if train:  # The first step writes the first row of metrics.csv.
+        settings = ("size=tiny", f"data={data}", f"out={run}", *ONE_STEP)
+        results["first step"] = measure("train", "fc", *settings, until=run / "metrics.csv")
     return results
 
 
 def main(
     scratch: Annotated[Path | None, typer.Option(help="Where to put about 2 GB for the while.")] = None,
-    train: Annotated[bool, typer.Option(help="Also time a whole run of one training step.")] = True,
+    train: Annotated[bool, typer.Option(help="Also time `train` as far as its first step.")] = True,
     as_json: Annotated[bool, typer.Option("--json")] = False,
 ) -> None:
     results = {}
