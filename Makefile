@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test test-slow lint gpu-check
+
+install: .venv/installed
+
+demo: .venv/installed
+	$(BIN)/guidecap demo
+
+test: .venv/installed-dev
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -m "not slow"
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal -m slow --durations 15
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Uses the Python that is active, because a GPU machine usually has its own build of torch.
+gpu-check:
+	$(PYTHON) -m pytest -m cuda tests/lightning_modules
+	$(PYTHON) -m benchmarks --device cuda
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --disable-pip-version-check -e .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --disable-pip-version-check -e ".[dev,transformers]"
+	touch $@ .venv/installed
