@@ -1,0 +1,132 @@
+import csv
+import json
+import signal
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from experiments import study_results
+from experiments.errors import ExperimentError
+from experiments.recipes import resolve
+from experiments.run_folder import RunFolder
+from experiments.study import plan_study
+from experiments.study_results import RowResult, collect_results
+from experiments.study_tables import write_tables
+
+PLACES = ["data=data", "out=out"]
+STUDY = """
+title: Fish & chips
+seeds: [0, 1]
+columns: [Bleu_4, CIDEr, distinct_words]
+settings: {trainer.max_epochs: 4}
+rows:
+  - {preset: fc, name: Broken, settings: {cross_entropy.learning_rate: 1e30}}
+  - {preset: ltg-soft-attention, name: Guided, published: {CIDEr: 102.3}}
+  - {preset: ltg-soft-attention, ensemble: true}
+"""
+
+
+def study_file(folder, text):
+    (folder / "mine.yaml").write_text(text)
+    return str(folder / "mine.yaml")
+
+
+@pytest.mark.parametrize(
+    ("name", "shared"), [*((f"ltg-table{number}", 1) for number in range(1, 6)), ("hsg-table1", 2)]
+)
+def test_a_papers_table_trains_each_shared_stage_once(name, shared):
+    study = plan_study(name, [*PLACES, "seeds=0,1"])
+    assert len(study.shared) == shared
+    for job in study.runs:
+        config = resolve(job.train[1], job.train[2:])
+        assert config.wandb.group == name
+        assert (job.needs is None) == (config.method in ("soft-attention", "review-net", "fc", "updown"))
+
+
+def test_tables_in_one_folder_share_their_runs():
+    single, ensembles = (plan_study(name, [*PLACES, "seeds=0"]) for name in ("ltg-table1", "ltg-table2"))
+    assert {job.out for job in ensembles.runs} == {job.out for job in single.runs}
+
+
+def test_a_grid_multiplies_presets_settings_and_seeds(tmp_path):
+    text = "presets: [fc, fc-hsg]\nseeds: [3, 4]\ngrid: {model.hidden: [8, 16], hsg.cross_entropy_weight: [0, 1]}"
+    study = plan_study(study_file(tmp_path, text), PLACES)
+    assert len({job.out for job in study.runs}) == 16
+    assert len(study.shared) == 2  # A teacher for each width, whatever λ.
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("preset: [fc]", "preset"),
+        ("presets: [fcc]", "Did you mean fc"),
+        ("presets: [fc]\nseed: 1", "Did you mean seeds"),
+        ("presets: [fc]\nseeds: [1, 1]", "different numbers"),
+        ("presets: [fc]\ngrid: {model.hiden: [1]}", "Did you mean model.hidden"),
+        ("presets: [fc]\ncolumns: [cider]", "no column cider"),
+        ("rows: [{preset: fc-hsg, stage: teacher}]", "no teacher stage to score"),
+    ],
+)
+def test_a_wrong_study_is_refused(tmp_path, text, message):
+    with pytest.raises(ExperimentError, match=message):
+        plan_study(study_file(tmp_path, text), PLACES)
+
+
+def test_tables_show_the_spread_and_the_papers_figure_and_keep_names_as_text(tmp_path):
+    study = plan_study(study_file(tmp_path, "presets: [fc]\ncolumns: [CIDEr]"), ["data=d", f"out={tmp_path}"])
+    write_tables(study, [RowResult("=a_1 | 5% & <b>", 3, {"CIDEr": [1.0, 2.0, 6.0]}, {"CIDEr": 95.4})])
+    markdown, latex = ((tmp_path / f"mine.{suffix}").read_text() for suffix in ("md", "tex"))
+    assert r"| =a_1 \| 5% \& \<b\> |     3 | 3.0 ± 2.6 |          95.4 |" in markdown
+    assert r"=a\_1 \textbar{} 5\% \& \textless{}b\textgreater{} &" in latex and r"3.0 $\pm$ 2.6" in latex
+    assert "CIDEr (paper)" in markdown and "CIDEr (paper)" in latex
+    [row] = csv.DictReader((tmp_path / "mine.csv").read_text().splitlines())
+    assert list(row.values()) == ["'=a_1 | 5% & <b>", "3", "3.0", "2.6458", "95.4"]
+
+
+def test_published_figures_stand_only_beside_results_on_coco(scenes_data, tmp_path, monkeypatch):
+    for name in ("COCO_val2014_000000391895.jpg", "000000391895.jpg"):
+        assert study_results.COCO_FILE.fullmatch(name)
+    assert not study_results.COCO_FILE.fullmatch("1000268201_693b08cb0e.jpg")
+    study = plan_study("ltg-table1", [f"data={scenes_data}", f"out={tmp_path}"])
+    assert not any(result.published for result in collect_results(study))
+    monkeypatch.setattr(study_results, "COCO_FILE", study_results.re.compile(".*"))
+    assert all(result.published for result in collect_results(study))
+
+
+@pytest.mark.slow
+def test_a_study_survives_a_failed_run_and_a_signal_and_skips_what_is_finished(guidecap, quick, tmp_path):
+    settings = [setting for setting in quick if "max_epochs" not in setting]
+    arguments = ["study", study_file(tmp_path, STUDY), *settings, f"out={tmp_path / 'out'}"]
+    command = [Path(sys.executable).with_name("guidecap"), *arguments]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if line.startswith("attributes epoch 1/4: val"))
+        process.send_signal(signal.SIGTERM)
+        assert "The same command resumes the study" in process.stderr.read()
+    assert process.returncode == 75
+
+    done = guidecap(*arguments)
+    assert done.code == 1 and "Failed: fc," in done.err and "Traceback" not in done.err, done.err
+    assert done.out == (tmp_path / "out" / "mine.md").read_text()
+    broken, guided, ensemble = csv.DictReader((tmp_path / "out" / "mine.csv").read_text().splitlines())
+    assert (broken["seeds"], broken["CIDEr_mean"], ensemble["seeds"], ensemble["CIDEr_sd"]) == (
+        "0",
+        "",
+        "2",
+        "",
+    )
+    runs = sorted((tmp_path / "out" / "runs" / "ltg-soft-attention").iterdir())
+    scores = [
+        100 * json.loads(guidecap("evaluate", run, "--metrics=cider", "--json").out)["CIDEr"] for run in runs
+    ]
+    assert float(guided["CIDEr_mean"]) == pytest.approx(statistics.mean(scores), abs=1e-3)
+    assert float(guided["CIDEr_sd"]) == pytest.approx(statistics.stdev(scores), abs=1e-3)
+    assert float(ensemble["CIDEr_mean"]) > 0
+    [shared] = (tmp_path / "out" / "shared").iterdir()
+    assert {RunFolder(run).summary("attributes").source for run in runs} == {str(shared)}
+
+    Path(arguments[1]).write_text("\n".join(line for line in STUDY.splitlines() if "Broken" not in line))
+    done = guidecap(*arguments)
+    assert done.code == 0 and "0 of 3 jobs to do" in done.err
