@@ -1,0 +1,1 @@
+"""Speed, measured beside a baseline. docs/speed.md gives the method and the figures."""

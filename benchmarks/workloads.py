@@ -1,0 +1,168 @@
+"""The work that is timed: ours, and the baseline's once it has given the same result."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+from pytorch_lightning.utilities import move_data_to_device
+from torch import Tensor, nn
+
+from benchmarks import baseline, generated
+from benchmarks.baseline_models import Plain, PlainFc, PlainUpDown
+from callbacks.self_critical_cider import cider_reward
+from datamodules.batch import Batch
+from experiments.methods import build_module
+from experiments.recipes import resolve
+from lightning_modules.base import CaptioningModule
+from lightning_modules.blocks.captioner import Reading
+from lightning_modules.blocks.decoders import FcDecoder, UpDownDecoder
+from lightning_modules.decoding.search import Search
+from lightning_modules.decoding.word_model import Decoded
+from lightning_modules.optimiser import build_optimiser, clip_gradients
+from lightning_modules.options import DataShape
+from lightning_modules.self_critical import Reward, SelfCritical
+
+Work = Callable[[], Any]
+
+CLIP, BEAM, REWARD_IMAGES = 5.0, 5, 64
+# Small enough that timed steps leave the model as it is, and so the work the same.
+LEARNING_RATE = 1e-8
+
+
+@dataclass(frozen=True)
+class _HeldSelfCritical(SelfCritical):
+    lengths: Tensor = field(kw_only=True)
+
+    def sample(self, reading: Reading, max_length: int) -> Decoded:
+        return super().sample(generated.HeldToLengths(reading, self.lengths), max_length)  # type: ignore[arg-type]
+
+
+@dataclass
+class Workloads:
+    """Each public method gives its work by name. A training step includes clipping and the optimiser."""
+
+    device: torch.device
+    images: int = 10
+    settings: Sequence[str] = ()
+    shape: DataShape = generated.COCO
+    corpus_images: int = generated.TRAINING_IMAGES
+
+    def __post_init__(self) -> None:
+        self.batch = generated.batch(self.images, self.device, self.shape)
+        self.lengths = self.batch.captions.lengths
+
+    def cross_entropy(self, preset: str) -> dict[str, Work]:
+        module = self.module(preset, "cross_entropy")
+        plain, tokens = plain_copy(module), self.batch.captions.unpack(self.batch.captions.targets)
+
+        def loss() -> Tensor:
+            return baseline.cross_entropy(plain, self.batch.images, tokens, self.lengths)
+
+        module.eval(), plain.eval()
+        with torch.no_grad():
+            _agree(module.losses(self.batch)["loss"], loss())
+        module.train(), plain.train()
+        return {"ours": self.step(module), "baseline": self._plain_step(plain, loss)}
+
+    def self_critical(self, preset: str) -> dict[str, Work]:
+        module, batch = self.module(preset, "self_critical"), self.batch
+        plain = plain_copy(module).eval()
+
+        def loss_and_tokens() -> tuple[Tensor, Tensor]:
+            return baseline.self_critical(
+                plain, batch.images, batch.positions, self.lengths, self._plain_reward
+            )
+
+        with torch.no_grad():
+            loss, tokens = loss_and_tokens()
+            lengths = torch.cat([self.lengths, self.lengths[:, :1]], dim=1)
+            decoded = Decoded(tokens, lengths, torch.zeros_like(lengths))
+            rollout = SelfCritical(self._reward).roll_out(module(batch.images), decoded, batch.positions)
+            _agree(rollout.policy_loss() / self.lengths.numel(), loss)
+        return {"ours": self.step(module), "baseline": self._plain_step(plain, lambda: loss_and_tokens()[0])}
+
+    def beam(self, preset: str) -> dict[str, Work]:
+        module, images, limit = (
+            self.module(preset, "cross_entropy").eval(),
+            self.batch.images,
+            self.shape.max_length,
+        )
+        plain, lengths = plain_copy(module).eval(), self.lengths[:, :1]
+
+        @torch.no_grad()
+        def ours() -> Tensor:
+            return Search(beam=BEAM)(generated.HeldToLengths(module(images), lengths), limit).tokens[:, 0]
+
+        def theirs() -> Tensor:
+            return baseline.beam_search(plain, images, lengths[:, 0], BEAM, limit)
+
+        _agree(ours(), theirs())
+        return {"ours": self._autocast(ours), "baseline": self._autocast(theirs)}
+
+    def reward(self) -> dict[str, Work]:
+        """The candidates are the references with a third of their words swapped, so that n-grams match."""
+        tokens, lengths = generated.padded_captions(REWARD_IMAGES, self.shape)
+        swapped = torch.rand(tokens.shape, generator=torch.Generator().manual_seed(0)) < 1 / 3
+        parts = (tokens.where(~swapped, tokens.roll(1, dims=0)), lengths, torch.arange(REWARD_IMAGES))
+        arguments = [part.to(self.device) for part in parts]
+        _agree(self._reward(*arguments), self._plain_reward(*arguments))
+        return {"ours": lambda: self._reward(*arguments), "baseline": lambda: self._plain_reward(*arguments)}
+
+    def beside_control(self, preset: str, control: str, stage: str) -> dict[str, Work]:
+        return {
+            "ours": self.step(self.module(preset, stage)),
+            "control": self.step(self.module(control, stage)),
+        }
+
+    def module(self, preset: str, stage: str) -> CaptioningModule:
+        config = resolve(preset, [*self.settings, f"{stage}.learning_rate={LEARNING_RATE}"])
+        module = build_module(config, self.shape).to(self.device)
+        module.start_stage(stage, config.stage(stage))
+        if stage == "self_critical":
+            module.self_critical = _HeldSelfCritical(self._reward, lengths=self.lengths)
+        if config.compile:
+            module.compile_steps()
+        return module
+
+    def step(self, module: CaptioningModule, batch: Batch | None = None) -> Work:
+        batch = move_data_to_device(batch or self.batch, self.device)
+        trained = [weight for weight in module.parameters() if weight.requires_grad]
+        optimiser = build_optimiser(trained, module.optimisation)
+        return self._step(optimiser, lambda: module.losses(batch)["loss"])
+
+    def _plain_step(self, plain: nn.Module, loss: Work) -> Work:
+        return self._step(torch.optim.Adam(plain.parameters(), LEARNING_RATE), loss)
+
+    def _step(self, optimiser: torch.optim.Optimizer, loss: Work) -> Work:
+        def step() -> None:
+            self._autocast(loss)().backward()
+            clip_gradients(optimiser, CLIP)
+            optimiser.step()
+            optimiser.zero_grad()
+
+        return step
+
+    def _autocast(self, work: Work) -> Work:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.device.type == "cuda")(work)
+
+    @cached_property
+    def _reward(self) -> Reward:
+        return cider_reward(generated.references(self.corpus_images, self.shape)).to(self.device)
+
+    @cached_property
+    def _plain_reward(self) -> Reward:
+        return baseline.CachedCider(generated.references(self.corpus_images, self.shape))
+
+
+def plain_copy(module: CaptioningModule) -> Plain:
+    decoder = module.captioner.decoder
+    assert isinstance(decoder, FcDecoder | UpDownDecoder)
+    return PlainFc(decoder) if isinstance(decoder, FcDecoder) else PlainUpDown(decoder)
+
+
+def _agree(ours: Tensor, theirs: Tensor) -> None:
+    torch.testing.assert_close(
+        ours, theirs, rtol=1e-4, atol=1e-5, msg=lambda how: f"The baseline differs. {how}"
+    )
