@@ -185,7 +185,7 @@ class Experiment:
             checkpoints.stopped_early,
         )
         self.folder.write_summary(stage, summary)
-        self.wandb.finish_stage(stage)
+        self.wandb.update()
         self._say("%s: best %s %.4f, in epoch %d", stage, monitor, summary.best, summary.best_epoch)
 
     def _record(self, stage: str, epoch: int, stage_step: int, values: dict[str, float]) -> None:

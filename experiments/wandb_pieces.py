@@ -1,11 +1,12 @@
-"""Starting and ending the pieces of a W&B run. Every launch makes one, online or offline, under one id."""
+"""Starting and ending the pieces of a W&B run. Every launch makes one, online or offline, under one id.
 
-import json
+A piece is written under `unfinished/` and moved up when it is whole. `wandb sync` would stop at a piece that
+is cut short, and would repeat its rows if it read that piece again.
+"""
+
 import logging
 import os
 import shlex
-import subprocess
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,7 +23,7 @@ SECONDS_TO_FINISH = 120
 
 class Pieces:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder.absolute()  # W&B insists on the name `wandb` for it.
+        self.folder = folder.absolute()
         self._variables: list[str] = []
 
     def start(self, offline: bool, **arguments: Any) -> "Run":
@@ -34,6 +35,7 @@ class Pieces:
             if name not in os.environ:
                 os.environ[name] = str(self.folder / place)
                 self._variables.append(name)
+        (self.folder / "unfinished").mkdir(parents=True, exist_ok=True)
         settings = wandb.Settings(
             init_timeout=SECONDS_TO_START,
             finish_timeout=SECONDS_TO_FINISH,
@@ -43,7 +45,7 @@ class Pieces:
             symlink=False,
         )
         # An offline piece remembers `resume`, so that `wandb sync` appends it to the earlier ones.
-        arguments |= {"dir": self.folder.parent, "resume": "allow", "reinit": "create_new"}
+        arguments |= {"dir": self.folder / "unfinished", "resume": "allow", "reinit": "create_new"}
         if not offline and wandb.setup().settings.mode not in ("offline", "dryrun"):
             try:
                 if not (obstacle := self._obstacle()):
@@ -55,6 +57,14 @@ class Pieces:
             log.info("W&B is offline: %s.", obstacle)
         return wandb.init(mode="offline", settings=settings, **arguments)
 
+    def finish(self, run: "Run", exit_code: int) -> None:
+        piece = Path(run.dir).parent
+        run.finish(exit_code=exit_code)
+        target = self.folder / piece.name
+        while target.exists():  # Names count in seconds.
+            target = target.with_name(f"{target.name}+")
+        piece.rename(target)
+
     def release(self) -> None:
         """Stops W&B's service process. That is also the only way to replace one that has died."""
         import wandb
@@ -65,23 +75,13 @@ class Pieces:
         while self._variables:
             os.environ.pop(self._variables.pop(), None)
 
-    def last_value(self, piece: str, key: str) -> int:
-        """What a piece that was cut off had written to disk, or 0. W&B buffers its writes."""
-        command = ["leet", "history", "--keys", key, "--last", "1", str(self.folder / piece)]
-        with suppress(OSError, subprocess.SubprocessError, ValueError, LookupError):
-            answer = subprocess.run(
-                [sys.executable, "-P", "-m", "wandb", *command], capture_output=True, timeout=60
-            )
-            return int(json.loads(answer.stdout)["rows"][-1][key])
-        return 0
-
     def waiting(self) -> list[Path]:
         """The offline pieces that `wandb sync` has not uploaded."""
         files = self.folder.glob("offline-run-*/*.wandb")
         return sorted(file for file in files if not file.with_suffix(".wandb.synced").exists())
 
-    def sync_command(self, *options: str, piece: str = "") -> str:
-        return shlex.join(["wandb", "sync", *options, str(self.folder / piece)])
+    def sync_command(self) -> str:
+        return shlex.join(["wandb", "sync", str(self.folder)])
 
     def _obstacle(self) -> str | None:
         import requests

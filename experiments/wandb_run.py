@@ -1,16 +1,15 @@
 """One W&B run for a whole experiment, across its stages, requeues and evaluations.
 
-The run mirrors metrics.csv. Each launch first sends the rows that W&B lacks, so a failure loses none.
+The run mirrors the run folder: each update sends whatever W&B lacks, so a kill or a failure loses nothing.
 """
 
 import json
 import logging
 import os
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from callbacks.preemption import Interrupted
@@ -42,7 +41,8 @@ class Ledger:
 
     identity: dict[str, Any] = field(default_factory=dict)  # project, entity, name, group and tags
     rows: int = 0
-    unfinished_piece: str | None = None
+    samples: int = 0
+    checkpoints: dict[str, int] = field(default_factory=dict)  # each stage's steps at the time
     scores: dict[str, float] = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
 
@@ -63,7 +63,7 @@ class WandbRun:
         record = self.folder.record()
         launch = {key: record.launches[-1][key] for key in ("code", "slurm_job")}
         self._settings = asdict(self.config) | launch | {"dataset": record.fingerprint}
-        self._send()
+        self.update()
         return self
 
     def __exit__(self, kind: type | None, *_: object) -> None:
@@ -73,24 +73,30 @@ class WandbRun:
     def log_row(self, row: Row) -> None:
         if self._enabled:
             self._rows.append(row)
-            self._send()
+            self.update(only_rows=not any(name.startswith("val/") for name in row))
 
     def log_samples(self, stage: str, epoch: int, step: int, samples: list[tuple[ImageRecord, str]]) -> None:
-        if self._enabled and step >= self._step:  # A resumed run takes some steps again.
+        """They go to W&B with the validation's scores."""
+        if self._enabled:
             self._samples.add(stage, epoch, step, samples)
-            self._send(lambda run: run.log({"samples": self._samples.table(), "step": step}))
 
-    def finish_stage(self, stage: str) -> None:
-        def upload(run: "Run") -> None:
-            import wandb
-
-            artifact = wandb.Artifact(f"{run.id}-{stage}", type="model")
-            artifact.add_file(str(self.folder.best(stage)), skip_cache=True)
-            run.log_artifact(artifact)
-
-        self._send(lambda run: run.summary.update(self._best_values()))
-        if self.config.wandb.checkpoints:
-            self._send(upload)
+    def update(self, only_rows: bool = False) -> None:
+        if not self._enabled or self._failures >= MOST_FAILURES or time.monotonic() < self._retry_at:
+            return
+        try:
+            run = self._run or self._start()
+            self._send_rows(run)
+            if not only_rows:
+                self._send_samples(run)
+                self._send_checkpoints(run)
+                run.summary.update(self._best_values() | self._scores)
+                if not run.offline:  # In case the next launch has no network to ask how far this one got.
+                    self._write_ledger(self._sent)
+        except Exception as error:  # Training matters more than its charts.
+            log.warning("W&B failed (%s). metrics.csv has every value, and W&B will catch up from it.", error)
+            self._run, self._failures = None, self._failures + 1
+            self._retry_at = time.monotonic() + SECONDS_BEFORE_RETRY
+            self.pieces.release()
 
     def report_scores(self, stage: str, split: str, scores: dict[str, float]) -> None:
         """Adds an evaluation to the summary of the W&B run that training made, if there is one."""
@@ -105,10 +111,6 @@ class WandbRun:
             new |= {f"{split}/{name}": value for name, value in scores.items()}
         self._settings, self._scores = {}, self._scores | new
         self._close(None)
-
-    @property
-    def _step(self) -> int:
-        return self._rows[-1]["step"] if self._rows else 0
 
     def _load(self) -> None:
         mode = self.config.wandb.mode
@@ -137,49 +139,43 @@ class WandbRun:
             "tags": list(dict.fromkeys(tags)),
         }
 
-    def _send(self, action: Callable[["Run"], object] | None = None) -> None:
-        if not self._enabled or self._failures >= MOST_FAILURES or time.monotonic() < self._retry_at:
-            return
-        try:
-            run = self._run or self._start()
-            self._send_rows(run)
-            if action:
-                action(run)
-        except Exception as error:  # Training matters more than its charts.
-            log.warning("W&B failed (%s). metrics.csv has every value, and W&B will catch up from it.", error)
-            self._run, self._failures = None, self._failures + 1
-            self._retry_at = time.monotonic() + SECONDS_BEFORE_RETRY
-            self.pieces.release()
-
     def _start(self) -> "Run":
-        ledger = self._ledger
-        write_json(self._ledger_path, asdict(ledger))  # Fails early in a folder that is read-only.
-        offline = self.config.wandb.mode == "offline"
+        self._write_ledger(self._ledger)  # The name, and an early failure in a folder that is read-only.
+        offline, identity = self.config.wandb.mode == "offline", self._ledger.identity
         self._run = run = self.pieces.start(
-            offline, id=self.folder.record().id, config=self._settings, **ledger.identity
+            offline, id=self.folder.record().id, config=self._settings, **identity
         )
+        self._sent = deepcopy(self._ledger)  # It counts once the piece is whole.
         if not run.offline:
-            ledger.rows = run.summary.get(ROW, 0)
-        elif ledger.unfinished_piece:
-            ledger.rows = max(ledger.rows, self.pieces.last_value(ledger.unfinished_piece, ROW))
-        self._sent, ledger.unfinished_piece = ledger.rows, Path(run.dir).parent.name
-        write_json(self._ledger_path, asdict(ledger))
+            self._sent.rows = run.summary.get(ROW, 0)
         # W&B's own `_step` counts calls, and Lightning's restarts with each stage.
         run.define_metric("*", step_metric="step")
         for name in (ROW, "step", "stage_step"):
             run.define_metric(name, hidden=True)
-        run.summary.update(self._best_values() | self._scores)
         return run
 
     def _send_rows(self, run: "Run") -> None:
-        rows = self._rows[self._sent :]
-        for row in rows:
+        for row in self._rows[self._sent.rows :]:
             values = {f"{row['stage']}/{name}": value for name, value in row.items() if name not in PLACE}
             shared = {name: row[name] for name in (*PLACE, "val/cider") if name in row}
-            run.log(values | shared | {ROW: self._sent + 1})
-            self._sent += 1
-        if any(name.startswith("val/") for row in rows for name in row):
-            run.summary.update(self._best_values())
+            self._sent.rows += 1
+            run.log(values | shared | {ROW: self._sent.rows})
+
+    def _send_samples(self, run: "Run") -> None:
+        if self._rows and len(self._samples.rows) > self._sent.samples:
+            run.log({"samples": self._samples.table(), "step": self._rows[-1]["step"]})
+            self._sent.samples = len(self._samples.rows)
+
+    def _send_checkpoints(self, run: "Run") -> None:
+        import wandb
+
+        for stage in self.folder.record().stages if self.config.wandb.checkpoints else ():
+            summary = self.folder.summary(stage)
+            if summary and not summary.source and summary.steps != self._sent.checkpoints.get(stage):
+                artifact = wandb.Artifact(f"{run.id}-{stage}", type="model", metadata=asdict(summary))
+                artifact.add_file(str(self.folder.best(stage)), skip_cache=True)
+                run.log_artifact(artifact)
+                self._sent.checkpoints[stage] = summary.steps
 
     def _best_values(self) -> dict[str, float]:
         """Worked out here, because W&B's own minimum and maximum forget what came before a resume."""
@@ -199,7 +195,7 @@ class WandbRun:
     def _close(self, kind: type | None) -> None:
         if kind is None and self._run is None:
             self._retry_at = 0.0
-            self._send()
+            self.update()
         if self._run:
             self._finish(self._run, kind)
         self._enabled = False
@@ -208,17 +204,16 @@ class WandbRun:
             log.info("To upload this run to W&B: %s", self.pieces.sync_command())
 
     def _finish(self, run: "Run", kind: type | None) -> None:
-        piece, self._run = str(self._ledger.unfinished_piece), None
+        self._run = None
         try:
             if kind is Interrupted:
                 run.mark_preempting()
-            run.finish(exit_code=1 if kind else 0)
-            self._ledger.rows, self._ledger.unfinished_piece = self._sent, None
-            self._ledger.scores = self._scores
-            write_json(self._ledger_path, asdict(self._ledger))
-        except TimeoutError:
-            command = self.pieces.sync_command("--include-online", piece=piece)
-            log.warning("W&B did not get everything in time. To upload the rest: %s", command)
+            self.pieces.finish(run, exit_code=1 if kind else 0)
+            self._write_ledger(replace(self._sent, scores=self._scores))
         except Exception as error:
-            if kind is not Interrupted:  # Then the signal has ended W&B's service too, which is in order.
-                log.warning("W&B could not close the run: %s", error)
+            if kind is not Interrupted:  # The signal may have ended W&B's service too, which is in order.
+                log.warning("W&B did not get everything (%s). `guidecap evaluate` will send the rest.", error)
+
+    def _write_ledger(self, ledger: Ledger) -> None:
+        write_json(self._ledger_path, asdict(ledger))
+        self._ledger = deepcopy(ledger)

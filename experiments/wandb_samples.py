@@ -28,9 +28,11 @@ class SampleTable:
 
     def add(self, stage: str, epoch: int, step: int, samples: list[tuple[ImageRecord, str]]) -> None:
         place = [stage, epoch, step]
-        self.rows = [row for row in self.rows if row[1:4] != place]  # A resumed run may validate again.
+        if any(row[1:4] == place for row in self.rows):  # A resumed run may validate again.
+            return
         self.rows += [[image.file, *place, caption, "\n".join(image.captions)] for image, caption in samples]
-        write_json(self.path, self.rows, indent=None)
+        with suppress(OSError):  # The checkpoint that follows will report a full disk.
+            write_json(self.path, self.rows, indent=None)
 
     def table(self) -> "Table":
         import wandb
