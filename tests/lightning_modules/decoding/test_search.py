@@ -118,6 +118,17 @@ def test_a_narrow_beam_equals_one_that_never_stops_early(tiny, beam):
             assert found == sorted(finished + going, key=lambda each: -log_probability([own], each))[:2]
 
 
+@pytest.mark.parametrize("options", [{"n_best": 3}, {"length_penalty": 1.5}], ids=str)
+def test_dropping_finished_images_never_changes_a_result(options, monkeypatch):
+    module = build("updown").double()
+    module.captioner.decoder.to_words.bias[END] += 2
+    reading, found = module(draw_images(40)), []
+    for words in (1, 100):
+        monkeypatch.setattr("lightning_modules.decoding.beam.WORDS_BETWEEN_CHECKS", words)
+        found.append(beam_search(reading, 15, beam=3, **options))
+    assert_close(*found)
+
+
 def test_greedy_takes_the_likeliest_word_each_time(tiny):
     for reading, chances in tiny:
         for [caption], own in zip(as_lists(generate(reading, 6, greedy=True)), chances, strict=True):
