@@ -52,11 +52,8 @@ def measurements(work: Workloads, rounds: int, folder: Path) -> Iterator[tuple[s
         name = f"{preset.replace('-', '_')}_{'xe' if stage == 'cross_entropy' else 'scst'}_cost"
         yield name, partial(timed, partial(work.beside_control, preset, control, stage))
     yield "loader_images_per_second", lambda: {"ratio": pipeline.loader_images_per_second(data(), rounds)}
-    for preset in ("fc", "updown"):
-        yield (
-            f"{preset}_train_cost",
-            lambda preset=preset: pipeline.training_overhead(work, preset, data(), EPOCH_STEPS),
-        )
+    yield "fc_train_cost", lambda: pipeline.training_overhead(work, "fc", data(), EPOCH_STEPS)
+    yield "updown_train_cost", lambda: pipeline.training_overhead(work, "updown", data(), EPOCH_STEPS)
 
 
 def main(

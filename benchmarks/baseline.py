@@ -104,7 +104,8 @@ def _start(model: Plain, memory: Memory, per_image: int) -> tuple[Memory, State,
 
 def _decode(model: Plain, memory: Memory, lengths: Tensor, sample: bool) -> tuple[Tensor, Tensor]:
     memory, state, words = _start(model, memory, lengths.size(1))
-    tokens, going = [], torch.ones_like(words, dtype=torch.bool)
+    tokens: list[Tensor] = []
+    going = torch.ones_like(words, dtype=torch.bool)
     totals = torch.zeros(len(words), device=words.device)
     while going.any():
         log_probabilities, state = model(words, memory, state)

@@ -33,7 +33,7 @@ def flat_config(config: Config) -> Flat:
 
 @cache
 def key_types() -> dict[str, Any]:
-    types = {}
+    types: dict[str, Any] = {}
     for section in fields(Config):
         if is_dataclass(section.type):
             types |= {f"{section.name}.{field.name}": field.type for field in fields(section.type)}
@@ -56,7 +56,7 @@ def checked(values: Flat, source: str) -> Flat:
 
 
 def parse_overrides(overrides: Iterable[str]) -> Flat:
-    values = {}
+    values: Flat = {}
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals:

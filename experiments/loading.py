@@ -41,8 +41,10 @@ class TrainedModel:
         known = [field.name for field in fields(Search)]
         for name in changes.keys() - known:
             raise ExperimentError(f"There is no search option {name}.{nearest(name, known)}")
+        if changes.get("sample"):
+            changes.setdefault("beam", 1)
         try:
-            return replace(self.config.search, **({"beam": 1} if changes.get("sample") else {}) | changes)
+            return replace(self.config.search, **changes)
         except ValueError as error:
             raise ExperimentError(f"{error}.") from error
 

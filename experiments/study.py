@@ -44,7 +44,7 @@ def plan_study(name: str, overrides: Sequence[str]) -> Study:
     name, file = read_study(name)
     seeds = [text.removeprefix("seeds=") for text in overrides if text.startswith("seeds=")]
     given = parse_overrides(text for text in overrides if not text.startswith("seeds="))
-    common = {"wandb.group": name} | file.settings | given
+    common: Flat = {"wandb.group": name} | file.settings | given
     if not (common.get("data") and common.get("out")):
         raise ExperimentError(
             "data= or out= is missing. Write `guidecap study NAME data=DATASET out=FOLDER`."
