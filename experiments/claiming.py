@@ -37,7 +37,8 @@ def stages_to_do(folder: RunFolder, config: Config, fingerprint: str) -> list[st
     record = folder.record()
     if record.fingerprint != fingerprint:
         raise ExperimentError(
-            f"{folder.path} was trained on another dataset ({record.data}) than {config.data}. Choose another out=."
+            f"{folder.path} was trained on another dataset ({record.data}) than {config.data}. "
+            "Choose another out=."
         )
     ours = _settings(folder, config)
     more_epochs = {key for key in ours if key.endswith(".epochs") and ours[key] > record.settings.get(key, 0)}

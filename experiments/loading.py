@@ -51,16 +51,20 @@ class TrainedModel:
     def check_fits(self, dataset: Dataset) -> None:
         manifest, shape = dataset.manifest, self.module.shape
         if (manifest.region_width, manifest.pooled_width) != (shape.region_width, shape.pooled_width):
-            raise ExperimentError(
-                f"{dataset.path} does not fit {self.path}: its region and global vectors are {manifest.region_width} "
-                f"and {manifest.pooled_width} wide, and the model's are {shape.region_width} and "
-                f"{shape.pooled_width}. Prepare it as the training data was prepared."
+            difference = (
+                f"its region and global vectors are {manifest.region_width} and {manifest.pooled_width} "
+                f"wide, and the model's are {shape.region_width} and {shape.pooled_width}"
             )
-        if not same_features(manifest.extractor, self.header.extractor):
-            raise ExperimentError(
-                f"{dataset.path} does not fit {self.path}: its features come from {manifest.extractor or 'an import'}, "
-                f"and the model's from {self.header.extractor or 'an import'}. Prepare it as the training data was."
+        elif not same_features(manifest.extractor, self.header.extractor):
+            difference = (
+                f"its features come from {manifest.extractor or 'an import'}, "
+                f"and the model's from {self.header.extractor or 'an import'}"
             )
+        else:
+            return
+        raise ExperimentError(
+            f"{dataset.path} does not fit {self.path}: {difference}. Prepare it as the training data was."
+        )
 
 
 def find_checkpoint(run: Path, stage: str | None = None) -> Path:

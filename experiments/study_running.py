@@ -53,7 +53,7 @@ def _train(job: Job) -> int:
         passed_on = False
         while child.poll() is None:
             if stop.received and not passed_on:
-                child.terminate()  # Not the same signal: a second Ctrl-C would tell it to quit without saving.
+                child.terminate()  # Not the same signal: at a second Ctrl-C it would quit without saving.
                 passed_on = True
             with suppress(subprocess.TimeoutExpired):
                 child.wait(0.5)

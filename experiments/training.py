@@ -142,14 +142,13 @@ class Experiment:
         trainer = build_trainer(config, self.module, seed, callbacks, machinery, fresh=resume_from is None)
         try:
             trainer.fit(self.module, datamodule=self.data, ckpt_path=resume_from, weights_only=True)
-        except (
-            SIGTERMException
-        ) as error:  # In the instant before Preemption takes SIGTERM back from Lightning.
+        except SIGTERMException as error:
+            # It came in the instant before Preemption takes SIGTERM back from Lightning.
             raise Interrupted(signal.SIGTERM) from error
         except Diverged as error:
             raise ExperimentError(
-                f"{stage} diverged: {error}. The checkpoints in {folder.path} are from before that. In a new run, "
-                f"lower {stage}.learning_rate or set trainer.gradient_clip_val."
+                f"{stage} diverged: {error}. The checkpoints in {folder.path} are from before that. "
+                f"In a new run, lower {stage}.learning_rate or set trainer.gradient_clip_val."
             ) from error
         if self.leads:
             self._summarise(stage, checkpoints, trainer.global_step)
@@ -165,9 +164,8 @@ class Experiment:
             except DamagedCheckpoint:
                 if self.leads:
                     log.warning("%s is damaged. Going back to the point before it.", path)
-                    path.replace(
-                        path.with_suffix(".damaged")
-                    )  # Or the next save would keep it as `previous`.
+                    # Or the next save would keep it as `previous`.
+                    path.replace(path.with_suffix(".damaged"))
                 continue
             self._say("%s: resuming from step %d", stage, step)
             return path

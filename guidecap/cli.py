@@ -3,7 +3,6 @@
 import logging
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -36,8 +35,7 @@ def guidecap() -> None:
 
 
 for name in COMMANDS:
-    if find_spec(f"guidecap.commands.{name}"):
-        app.command(name)(getattr(import_module(f"guidecap.commands.{name}"), name))
+    app.command(name)(getattr(import_module(f"guidecap.commands.{name}"), name))
 
 
 class _StandardError(logging.Handler):

@@ -1,4 +1,4 @@
-"""The decoding options that `evaluate` and `caption` share. One that is left out keeps the run's own value."""
+"""The decoding options that `evaluate` and `caption` share. One left out keeps the run's own value."""
 
 from typing import Annotated
 

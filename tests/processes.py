@@ -20,7 +20,7 @@ SECONDS_BEFORE_A_HANG = 600
 
 @dataclass
 class Trap:
-    """Acts just before the `call`th call of `target` on one rank. A number is a signal to send to that rank."""
+    """Acts just before the `call`th call of `target` on one rank. A number is a signal to send to it."""
 
     target: str
     call: int

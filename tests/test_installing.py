@@ -1,4 +1,4 @@
-"""The package as users get it: from a wheel or a git URL, in an environment of its own, away from the checkout."""
+"""The package as users get it: from a wheel or a git URL, away from the checkout."""
 
 import json
 import random

@@ -25,7 +25,7 @@ def train(
     try:
         training.train(resolve(preset, settings or []))
     except Interrupted as stop:
-        # Only one process fails: Lightning and srun would kill it for another's failure before it had tidied up.
+        # Only one rank fails, or Lightning and srun would kill it for another's failure as it tidies up.
         if is_first_process():
             log.info("Stopped by %s, after saving. The same command resumes the run.", stop)
             raise typer.Exit(stop.exit_status) from stop

@@ -52,7 +52,8 @@ def test_tables_in_one_folder_share_their_runs():
 
 
 def test_a_grid_multiplies_presets_settings_and_seeds(tmp_path):
-    text = "presets: [fc, fc-hsg]\nseeds: [3, 4]\ngrid: {model.hidden: [8, 16], hsg.cross_entropy_weight: [0, 1]}"
+    text = "presets: [fc, fc-hsg]\nseeds: [3, 4]\n"
+    text += "grid: {model.hidden: [8, 16], hsg.cross_entropy_weight: [0, 1]}"
     study = plan_study(study_file(tmp_path, text), PLACES)
     assert len({job.out for job in study.runs}) == 16
     assert len(study.shared) == 2  # A teacher for each width, whatever λ.
