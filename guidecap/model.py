@@ -26,7 +26,7 @@ class Model:
         self._trained = trained
 
     @overload
-    def caption(self, images: Picture, **search: Any) -> str: ...  # type: ignore[overload-overlap]
+    def caption(self, images: Picture, **search: Any) -> str: ...
     @overload
     def caption(self, images: Iterable[Picture], **search: Any) -> list[str]: ...
     def caption(self, images: Picture | Iterable[Picture], **search: Any) -> str | list[str]:

@@ -42,7 +42,7 @@ def stage_curves(runs: Sequence[ComparedRun]) -> list[dict[str, Any]]:
 
 
 def _points(rows: Sequence[dict[str, Any]]) -> dict[str, list[tuple[float, ...]]]:
-    points = defaultdict(list)
+    points: dict[str, list[tuple[float, ...]]] = defaultdict(list)
     for row in rows:
         for metric, value in row.items():
             if metric not in PLACE and math.isfinite(value):

@@ -17,7 +17,7 @@ from lightning_modules.hsg import HiddenStateGuidance
 from lightning_modules.ltg import LearningToGuide
 
 END_WORD = "<end>"
-TOP_WORDS = 10
+TOP_WORDS = 12
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def explain(
     }
     return [
         Explanation(
-            words=[*caption.split(), END_WORD][:length],
+            words=_as_read(model, caption)[:length],
             boxes=image.boxes,
             attention=_part(attention, row, slice(length), slice(len(image.regions))),
             thought_attention=_part(thoughts, row, slice(length)),
@@ -85,6 +85,10 @@ def explain(
         )
         for row, (image, caption, length) in enumerate(zip(features, captions, lengths, strict=True))
     ]
+
+
+def _as_read(model: TrainedModel, caption: str) -> list[str]:
+    return [word if word in model.vocabulary else "<unk>" for word in caption.split()] + [END_WORD]
 
 
 def _packed(model: TrainedModel, captions_by_image: Sequence[Sequence[str]]) -> Captions:

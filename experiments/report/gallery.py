@@ -135,7 +135,7 @@ def _for_page(found: Explanation, pictured: bool) -> dict[str, Any]:
 def _maps(weights: np.ndarray) -> dict[str, Any]:
     """Each row's largest weight, and a byte for every weight as a share of that."""
     peaks = weights.max(axis=1, keepdims=True)
-    levels = np.rint(255 * weights / peaks).astype(np.uint8)
+    levels = (255 * (weights / peaks)).astype(np.uint8)  # Rounded down, so that only a peak is 255.
     return {"peaks": _rounded(peaks[:, 0]), "levels": base64.b64encode(levels.tobytes()).decode()}
 
 

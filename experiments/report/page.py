@@ -87,11 +87,19 @@ def _render(title: str, comparison: Comparison, content: dict[str, Any]) -> str:
         skipped=comparison.skipped,
         columns={key: LABELS[key] for key in TABLE_ORDER if key in systems[0].scores},
         widest_gain=max(map(abs, gains), default=0) or 1,
-        settings=sorted({key for system in systems for key in system.settings or ()}),
+        settings=_setting_groups(systems),
         content=content,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _setting_groups(systems: Sequence[System]) -> tuple[list[str], list[str]]:
+    """The keys whose values differ, then those that some systems merely lack."""
+    known = [system.settings for system in systems if system.settings]
+    keys = sorted({key for settings in known for key in settings})
+    differing = [key for key in keys if len({str(each[key]) for each in known if key in each}) > 1]
+    return differing, [key for key in keys if key not in differing]
 
 
 def _run_names(system: System) -> list[str]:

@@ -152,7 +152,10 @@ def test_each_method_shows_its_own_diagnostics_and_stages(opened, trained):
     borrower = trained("mil-soft-attention", f"attributes.source={trained('ltg-review-net')}")
     page = opened([*(f"hsg={run}" for run in seeds), f"ltg={trained('ltg-review-net')}", f"mil={borrower}"])
 
-    assert page.locator("#comparison tbody th").all_inner_texts() == ["hsg", "ltg", "mil"]
+    assert page.locator("#comparison .name").all_inner_texts() == ["hsg", "ltg", "mil"]
+    assert "self-critical, beam 5" in page.locator("#comparison tbody th").first.inner_text()
+    page.locator("#scores summary").click()
+    assert "method\tfc-hsg\tltg-review-net\tmil-soft-attention" in page.locator("#settings").inner_text()
     entry = page.locator(".entry").first
     _, hsg, ltg, mil = entry.locator(".run").all()
     assert hsg.locator(".name").inner_text() == "hsg · seed 7"
@@ -219,7 +222,7 @@ def test_captions_and_names_stay_text_in_the_page_and_its_csv(opened, tmp_path):
     page = opened(**given, images=tmp_path, title=MARKUP)
 
     assert page.title() == page.locator("h1").inner_text() == MARKUP
-    assert page.locator("#comparison tbody th").first.inner_text() == "@<i>one</i>"
+    assert page.locator("#comparison .name").first.inner_text() == "@<i>one</i>"
     for selector, text in [(".caption", MARKUP), (".references li", MARKUP), (".file span", files[0])]:
         assert page.locator(selector).first.inner_text() == text
     page.locator("canvas").first.click()
@@ -246,9 +249,9 @@ def test_five_thousand_images_are_all_searched_and_few_are_built(opened, tmp_pat
     given = results(tmp_path, references, old=sentences(5000), new=[*sentences(4999), "a zebra"])
     page = opened(**given, images=tmp_path, metrics=["cider"])
 
-    assert len(shown(page)) == 20 and (tmp_path / "report.html").stat().st_size < 2e6
+    assert len(shown(page)) == 12 and (tmp_path / "report.html").stat().st_size < 2e6
     page.click("#more")
-    assert shown(page) == [str(at) for at in range(40)]
+    assert shown(page) == [str(at) for at in range(24)]
     page.fill("#search", "zebra")
     assert shown(page) == ["4999"] and page.locator("#more").is_hidden()
     page.fill("#search", "")

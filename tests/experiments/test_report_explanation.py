@@ -85,6 +85,11 @@ def test_a_caption_that_was_cut_off_has_no_end(trained, features):
     assert short.words == ["a"] * (longest - 1) + ["<end>"]
 
 
+def test_a_word_outside_the_vocabulary_is_shown_as_the_model_reads_it(trained, features):
+    [found] = explain(load_model(trained("updown-hsg")), features[:1], ["a zebra"])
+    assert found.words == ["a", "<unk>", "<end>"]
+
+
 def test_a_state_loss_is_the_distance_between_the_states_that_chose_the_word(trained, features):
     model = load_model(trained("fc-hsg"), device="cpu")
     module, images = model.module, model.module.see(Images.stack(features[:1]))

@@ -1,6 +1,6 @@
 // Searching, sorting and paging. Only the entries on show are ever built.
 
-const PAGE = 20;
+const PAGE = 12;
 const [search, scope, order, pictured] = ["search", "scope", "order", "pictured"].map(byId);
 const scopes = [
   ["Anywhere", (entry) => [entry.file, entry.id, ...entry.captions, ...entry.references]],
@@ -75,7 +75,7 @@ function key() {
     ],
     withPicture === 0 && ["Text only:", "this report has no pictures."],
     withPicture > 0 &&
-      withPicture < entries.length && ["Pictures:", `${counted(withPicture)} are included, the first of every order.`],
+      withPicture < entries.length && ["Pictures:", `${counted(withPicture)} are included, for the images that come first in each order.`],
   ];
   byId("pictured-choice").hidden = withPicture === 0 || withPicture === entries.length;
   return parts.filter(present).map(([label, text]) => html("p", {}, html("b", {}, label), " ", text));

@@ -31,7 +31,11 @@ function shade(explanation, levels) {
   light.forEach((value, at) => (pixels.data[4 * at + 3] = 255 * (1 - DARKEST) * (1 - value / brightest)));
   const mask = html("canvas", { width, height });
   mask.getContext("2d").putImageData(pixels, 0, 0);
-  return mask;
+  if (!explanation.grid) return mask;
+  // Enlarged in two steps, because without a GPU one large step leaves bands.
+  const larger = html("canvas", { width: 16 * width, height: 16 * height });
+  larger.getContext("2d").drawImage(mask, 0, 0, larger.width, larger.height);
+  return larger;
 }
 
 /** A canvas, and a function that redraws it: plain, or lit by one row of an explanation's `maps`. */
