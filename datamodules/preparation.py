@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -79,8 +79,7 @@ def prepare(
     shards = _shards_to_fill(out, own_shard, settings)
     if len(source.missing) == len(chosen) or (problems and not skip_bad):
         _refuse_problems(problems, source)
-    present = {str(image.split).replace("restval", "train") for image in chosen}
-    if absent := [split for split in ("train", "val", "test") if split not in present]:
+    if absent := _absent_splits(str(image.split) for image in chosen):
         log.warning(
             "There are no %s images. --val-list, --test-list or --random-split choose other splits.",
             " or ".join(absent),
@@ -89,6 +88,8 @@ def prepare(
     for each in shards:
         build.fill(each)
     if finished := build.finish(shards[0].count):
+        if emptied := [split for split in _absent_splits(finished.splits) if split not in absent]:
+            log.warning("Skipping left no %s images.", " or ".join(emptied))
         _announce(out, finished)
     return finished
 
@@ -141,6 +142,11 @@ def _refuse_problems(problems: list[str], source: Source) -> None:
         f"{counted(len(problems), 'problem')}:\n{listed(problems)}\n"
         "Mend them, or add --skip-bad to go on without them and get the whole list in skipped.txt."
     )
+
+
+def _absent_splits(splits: Iterable[str]) -> list[str]:
+    present = {split.replace("restval", "train") for split in splits}
+    return [split for split in ("train", "val", "test") if split not in present]
 
 
 def _captions_digest(images: Sequence[CaptionedImage]) -> str:

@@ -95,6 +95,12 @@ def test_missing_and_broken_images_are_reported_together(album):
     assert len((album.folder / "data/skipped.txt").read_text().splitlines()) == 3
 
 
+def test_a_split_that_skipping_empties_is_said_aloud(album, caplog):
+    album.captions.write_text("image,split,caption\np0.png,train,a\np1.png,val,b\ngone.png,test,c")
+    assert album.prepare(skip_bad=True).splits == {"train": 1, "val": 1}
+    assert "Skipping left no test images" in caplog.text
+
+
 def test_work_is_kept_while_an_image_and_a_caption_are_mended(album, encoded):
     whole = (album.images / "p39.png").read_bytes()
     (album.images / "p39.png").write_bytes(whole[:200])
