@@ -1,5 +1,6 @@
 """The `guidecap` command: its subcommands, its log, and how a user's mistake is reported."""
 
+import io
 import logging
 import sys
 from importlib import import_module
@@ -47,6 +48,8 @@ class _StandardError(logging.Handler):
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A batch job's locale may have no × or ±.
+        sys.stdout.reconfigure(errors="backslashreplace")
     for package in PACKAGES:
         log = logging.getLogger(package)
         log.handlers = [_StandardError()]
