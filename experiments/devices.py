@@ -23,7 +23,8 @@ log = logging.getLogger(__name__)
 def under_srun() -> bool:
     """A batch script also has SLURM's variables, but only srun starts one process for each task."""
     step = os.environ.get("SLURM_STEP_ID", "")
-    return step.isdigit() and int(step) < 2**31 and int(os.environ.get("SLURM_NTASKS", 1)) > 1
+    several = step.isdigit() and int(step) < 2**31 and int(os.environ.get("SLURM_NTASKS", 1)) > 1
+    return several and not TorchElasticEnvironment.detect()  # With `srun torchrun`, torchrun makes the ranks.
 
 
 def is_first_process() -> bool:
@@ -40,7 +41,7 @@ def check_counts(trainer: TrainerConfig, per_node: int, nodes: int) -> None:
     ):
         if asked not in (None, given):
             raise ExperimentError(
-                f"trainer.{key}={asked} conflicts with SLURM's {per_node} task(s) on each of {nodes} "
+                f"trainer.{key}={asked} conflicts with the job's {per_node} task(s) on each of {nodes} "
                 f"node(s). Leave trainer.{key} out: it is taken from the allocation."
             )
 
@@ -61,10 +62,10 @@ class Devices:
         accelerator = {"auto": best_device().type, "gpu": "cuda"}.get(
             trainer.accelerator, trainer.accelerator
         )
-        per_node, nodes = (
-            _allocation(trainer) if under_srun() else (trainer.devices or 1, trainer.num_nodes or 1)
-        )
-        if nodes > 1 and not under_srun() and not {"NODE_RANK", "GROUP_RANK"} & set(os.environ):
+        if launched := _launched():
+            check_counts(trainer, *launched)
+        per_node, nodes = launched or (trainer.devices or 1, trainer.num_nodes or 1)
+        if nodes > 1 and not launched and "NODE_RANK" not in os.environ:
             raise ExperimentError(
                 f"trainer.num_nodes={nodes} would wait for ever for the other nodes. Use `guidecap submit`, "
                 "or start the command on every node with srun or torchrun."
@@ -104,14 +105,19 @@ class Devices:
         return TorchElasticEnvironment() if TorchElasticEnvironment.detect() else LightningEnvironment()
 
 
-def _allocation(trainer: TrainerConfig) -> tuple[int, int]:
+def _launched() -> tuple[int, int] | None:
+    """Processes on each node, and nodes, if a launcher has already started them."""
+    if TorchElasticEnvironment.detect():
+        per_node = int(os.environ["LOCAL_WORLD_SIZE"])
+        return per_node, int(os.environ["WORLD_SIZE"]) // per_node
+    if not under_srun():
+        return None
     tasks = int(os.environ["SLURM_NTASKS"])
     nodes = int(os.environ.get("SLURM_STEP_NUM_NODES") or os.environ.get("SLURM_NNODES", 1))
     if tasks % nodes or "," in os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""):  # `4(x2)`, but `5,3`.
         raise ExperimentError(
             f"SLURM's {tasks} tasks are not spread evenly over its {nodes} nodes. Use --ntasks-per-node."
         )
-    check_counts(trainer, tasks // nodes, nodes)
     return tasks // nodes, nodes
 
 

@@ -1,0 +1,95 @@
+import os
+
+import pytest
+import torch
+from pytorch_lightning import Trainer
+
+from experiments.config import TrainerConfig
+from experiments.devices import Devices, is_first_process
+from experiments.errors import ExperimentError
+
+BATCH = {"SLURM_JOB_ID": 7, "SLURM_NTASKS": 8, "SLURM_NNODES": 2, "SLURM_PROCID": 0, "SLURM_NODEID": 0}
+SRUN = BATCH | {"SLURM_STEP_ID": 0, "SLURM_STEP_TASKS_PER_NODE": "4(x2)", "SLURM_LOCALID": 0}
+TORCHRUN = {"TORCHELASTIC_RUN_ID": "a", "WORLD_SIZE": 6, "LOCAL_WORLD_SIZE": 3, "GROUP_RANK": 0}
+TORCHRUN |= {"RANK": 0, "LOCAL_RANK": 0}
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Sets what a launcher would, and how many GPUs torch sees."""
+
+    def describe(variables, gpus=0, bf16=True):
+        others = {name: value for name, value in os.environ.items() if not name.startswith("SLURM_")}
+        monkeypatch.setattr(os, "environ", others | {name: str(value) for name, value in variables.items()})
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+        monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: bf16)
+
+    return describe
+
+
+@pytest.mark.parametrize(
+    ("variables", "counts"),
+    [
+        ({}, (1, 1)),
+        (BATCH, (1, 1)),
+        (BATCH | {"SLURM_STEP_ID": 4294967290}, (1, 1)),  # salloc's shell
+        (SRUN, (4, 2)),
+        (SRUN | {"SLURM_NNODES": 4, "SLURM_STEP_NUM_NODES": 2, "SLURM_NTASKS_PER_NODE": 8}, (4, 2)),
+        (TORCHRUN, (3, 2)),
+        (SRUN | TORCHRUN, (3, 2)),
+    ],
+)
+def test_the_trainer_takes_its_counts_from_the_launcher(machine, variables, counts):
+    machine(variables)
+    trainer = Trainer(**Devices.of(TrainerConfig()).trainer_arguments(), barebones=True)
+    assert (trainer.num_devices, trainer.num_nodes) == counts
+    if trainer.world_size > 1:
+        trainer.strategy.cluster_environment.validate_settings(*counts)
+
+
+@pytest.mark.parametrize(
+    ("variables", "gpus", "settings", "message"),
+    [
+        (SRUN, 0, {"devices": 2}, "trainer.devices=2 conflicts"),
+        (SRUN, 0, {"num_nodes": 1}, "trainer.num_nodes=1 conflicts"),
+        (TORCHRUN, 0, {"devices": 2}, "trainer.devices=2 conflicts"),
+        (SRUN | {"SLURM_STEP_TASKS_PER_NODE": "5,3"}, 0, {}, "not spread evenly"),
+        (BATCH, 0, {"num_nodes": 2}, "would wait for ever"),
+        (SRUN, 1, {}, "--gpus-per-task hides"),
+        ({}, 1, {"devices": 2}, "Lower trainer.devices"),
+        (SRUN | {"SLURM_GPUS_ON_NODE": 4}, 0, {}, "cannot use any"),
+    ],
+)
+def test_what_would_hang_or_waste_a_job_fails_at_once(machine, variables, gpus, settings, message):
+    machine(variables, gpus)
+    with pytest.raises(ExperimentError, match=message):
+        Devices.of(TrainerConfig(**settings))
+
+
+def test_idle_gpus_get_a_warning(machine, caplog):
+    machine(BATCH | {"SLURM_GPUS_ON_NODE": 4}, gpus=4)
+    assert Devices.of(TrainerConfig()).ranks == 1
+    assert "uses 1 of the job's 4 GPUs" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("gpus", "bf16", "precision"), [(0, True, "32-true"), (1, False, "32-true"), (1, True, "bf16-mixed")]
+)
+def test_bf16_is_the_default_only_where_it_is_fast(machine, gpus, bf16, precision):
+    machine({}, gpus, bf16)
+    assert Devices.of(TrainerConfig()).precision == precision
+
+
+@pytest.mark.parametrize(
+    ("variables", "first"),
+    [
+        (SRUN, True),
+        (SRUN | {"SLURM_PROCID": 4}, False),
+        (SRUN | TORCHRUN | {"RANK": 1}, False),
+        (BATCH | {"LOCAL_RANK": 1}, False),
+    ],
+)
+def test_only_rank_zero_leads(machine, variables, first):
+    machine(variables)
+    assert is_first_process() == first
