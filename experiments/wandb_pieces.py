@@ -11,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import requests
+
 if TYPE_CHECKING:
     from wandb import Run
 
@@ -84,7 +86,6 @@ class Pieces:
         return shlex.join(["wandb", "sync", str(self.folder)])
 
     def _obstacle(self) -> str | None:
-        import requests
         import wandb
 
         if not wandb.login(prompt=False, verify=False):

@@ -12,6 +12,8 @@ from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
+import yaml
+
 from callbacks.preemption import Interrupted
 from datamodules.atomic import write_json
 from datamodules.dataset import ImageRecord
@@ -60,9 +62,6 @@ class WandbRun:
     def __enter__(self) -> Self:
         self._load()
         self._name_the_run()
-        record = self.folder.record()
-        launch = {key: record.launches[-1][key] for key in ("code", "slurm_job")}
-        self._settings = asdict(self.config) | launch | {"dataset": record.fingerprint}
         self.update()
         return self
 
@@ -109,7 +108,7 @@ class WandbRun:
             return
         if stage == self.folder.record().stages[-1]:  # One column for methods that end with different stages.
             new |= {f"{split}/{name}": value for name, value in scores.items()}
-        self._settings, self._scores = {}, self._scores | new
+        self._scores = self._scores | new
         self._close(None)
 
     def _load(self) -> None:
@@ -141,10 +140,11 @@ class WandbRun:
 
     def _start(self) -> "Run":
         self._write_ledger(self._ledger)  # The name, and an early failure in a folder that is read-only.
-        offline, identity = self.config.wandb.mode == "offline", self._ledger.identity
-        self._run = run = self.pieces.start(
-            offline, id=self.folder.record().id, config=self._settings, **identity
-        )
+        record, config = self.folder.record(), yaml.safe_load(self.folder.config.read_bytes())
+        config |= {key: record.launches[-1][key] for key in ("code", "slurm_job")}
+        config["dataset"] = record.fingerprint
+        offline = config["wandb"]["mode"] == "offline"
+        self._run = run = self.pieces.start(offline, id=record.id, config=config, **self._ledger.identity)
         self._sent = deepcopy(self._ledger)  # It counts once the piece is whole.
         if not run.offline:
             self._sent.rows = run.summary.get(ROW, 0)

@@ -1,0 +1,185 @@
+"""The real W&B client against a stand-in server on the loopback address."""
+
+import gzip
+import json
+import socket
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from experiments.claiming import record_launch
+from experiments.metrics_file import MetricsFile
+from experiments.recipes import resolve
+from experiments.run_folder import RunFolder
+from experiments.wandb_run import WandbRun
+
+
+class Server(ThreadingHTTPServer):
+    """Keeps one run: its config, history and summary."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.run, self.history, self.summary, self.ids = None, [], "{}", set()
+
+    @property
+    def steps(self):
+        return [row["step"] for row in map(json.loads, self.history) if "step" in row]
+
+    def answer(self, query, variables):
+        if "upsertBucket" in query:
+            self.ids.add(variables.get("name"))
+            self.run = (self.run or {}) | {key: value for key, value in variables.items() if value}
+            project = {"name": self.run["project"], "entity": {"name": "team"}}
+            return {"upsertBucket": {"bucket": {"id": "1", "name": self.run["name"], "project": project}}}
+        if "historyLineCount" in query:
+            bucket = self.run and {
+                "id": "1",
+                "name": self.run["name"],
+                "config": self.run["config"],
+                "summaryMetrics": self.summary,
+                "historyLineCount": len(self.history),
+                "historyTail": json.dumps(self.history[-1:]),
+                "eventsLineCount": 0,
+                "eventsTail": "[]",
+                "logLineCount": 0,
+                "wandbConfig": '{"t": 1}',
+            }
+            return {"model": {"bucket": bucket}}
+        if "createRunFiles" in query:
+            return {"createRunFiles": {"files": []}}
+        return {"viewer": {"id": "1", "entity": "team", "username": "user", "flags": "{}"}}
+
+    def stream(self, files):
+        if chunk := files.get("wandb-history.jsonl"):
+            self.history[chunk["offset"] :] = chunk["content"]
+        if chunk := files.get("wandb-summary.json"):
+            self.summary = chunk["content"][-1]
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body
+        answer = {}
+        if self.path == "/graphql":
+            request = json.loads(body)
+            answer = {"data": self.server.answer(request["query"], request.get("variables") or {})}
+        elif self.path.endswith("/file_stream"):
+            self.server.stream(json.loads(body).get("files") or {})
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps(answer).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch, tmp_path):
+    with Server() as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+        monkeypatch.setenv("WANDB_CONFIG_DIR", str(tmp_path / "config"))
+        monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        monkeypatch.setenv("WANDB_MODE", "online")
+        monkeypatch.chdir(tmp_path)  # `wandb sync` keeps its log there.
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return RunFolder(tmp_path / "my run")
+
+
+@pytest.fixture
+def launch(folder, caplog):
+    caplog.set_level("INFO", "experiments")
+
+    def run(steps, *settings):
+        config = resolve("fc", [f"out={folder.path}", *settings])
+        record_launch(folder, config, "fingerprint")
+        metrics = MetricsFile(folder.metrics)
+        with WandbRun(config, folder) as wandb:
+            for step in steps:
+                place = {"stage": "cross_entropy", "epoch": step, "step": step, "stage_step": step}
+                metrics.add(row := place | {"val/cider": 1 / step})
+                wandb.log_row(row)
+        return config
+
+    return run
+
+
+def test_a_resumed_run_goes_on_online_with_its_new_config_and_scores(server, launch, folder, caplog):
+    launch([1, 2], "cross_entropy.epochs=2")
+    launch([3], "wandb.mode=disabled")
+    config = launch([4], "cross_entropy.epochs=4")
+    WandbRun(resolve("fc"), folder).report_scores("cross_entropy", "test", {"CIDEr": 0.5})
+    assert server.steps == [1, 2, 3, 4]
+    assert server.ids - {None} == {folder.record().id}
+    assert json.loads(server.run["config"])["cross_entropy"]["value"]["epochs"] == config.cross_entropy.epochs
+    summary = json.loads(server.summary)
+    assert (summary["best/val/cider"], summary["cross_entropy/test/CIDEr"]) == (1, 0.5)
+    assert "wandb sync" not in caplog.text and "W&B failed" not in caplog.text
+
+
+def test_the_printed_command_joins_offline_pieces_in_order(server, launch, folder, caplog):
+    launch([1, 2], "wandb.mode=offline")
+    launch([3, 4])
+    assert "has not been uploaded" in caplog.text and server.run is None
+    command = caplog.messages[-1].removeprefix("To upload this run to W&B: ")
+    subprocess.run(["sh", "-c", f'"$0" -m {command}', sys.executable], check=True, timeout=120)
+    assert server.steps == [1, 2, 3, 4]
+    caplog.clear()
+    launch([5])
+    assert server.steps == [1, 2, 3, 4, 5]
+    assert "W&B is offline" not in caplog.text
+
+
+@pytest.mark.slow
+def test_syncing_in_the_middle_of_a_launch_repeats_no_step(server, launch, folder):
+    def sync():
+        subprocess.run(
+            [sys.executable, "-m", "wandb", "sync", folder.path / "wandb"], check=True, timeout=120
+        )
+
+    def steps():
+        yield from range(2, 300)  # Enough for W&B to write part of its buffer.
+        sync()
+        assert server.steps == [1]
+
+    launch([1], "wandb.mode=offline")
+    launch(steps(), "wandb.mode=offline")
+    sync()
+    assert server.steps == list(range(1, 300))
+
+
+def test_no_login_means_offline(server, launch, monkeypatch, caplog):
+    monkeypatch.delenv("WANDB_API_KEY")
+    launch([1])
+    assert "not logged in" in caplog.text and "wandb sync" in caplog.text
+    assert server.run is None
+
+
+def test_a_malformed_key_means_offline(server, launch, monkeypatch, caplog):
+    monkeypatch.setenv("WANDB_API_KEY", "short")
+    launch([1])
+    assert "WANDB_API_KEY invalid" in caplog.text and "wandb sync" in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("silent", [False, True])
+def test_no_network_means_offline(server, launch, monkeypatch, caplog, silent):
+    monkeypatch.setattr("experiments.wandb_pieces.SECONDS_TO_ANSWER", 0.2)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        if silent:  # Like a firewall that drops packets.
+            deaf.listen()
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        launch([1])
+    assert "cannot be reached" in caplog.text and "wandb sync" in caplog.text
