@@ -16,6 +16,8 @@ Record = Callable[[int, int, dict[str, float]], None]  # epoch, optimiser steps 
 class MetricsRecorder(Callback):
     """Records each validation, and every `interval` steps the mean training terms since the last record."""
 
+    _gradient_norm: Tensor | None  # Set only on a step that is to be recorded.
+
     def __init__(self, record: Record, interval: int) -> None:
         self.record, self.interval = record, interval
         self._restart()
@@ -59,7 +61,7 @@ class MetricsRecorder(Callback):
 
     def _restart(self) -> None:
         self._terms: list[Tensor] = []
-        self._gradient_norm: Tensor | None = None
+        self._gradient_norm = None
         self._images, self._started = 0.0, time.perf_counter()
 
 

@@ -113,7 +113,7 @@ def _launched() -> tuple[int, int] | None:
     if not under_srun():
         return None
     tasks = int(os.environ["SLURM_NTASKS"])
-    nodes = int(os.environ.get("SLURM_STEP_NUM_NODES") or os.environ.get("SLURM_NNODES", 1))
+    nodes = int(os.environ.get("SLURM_STEP_NUM_NODES") or os.environ.get("SLURM_NNODES", "1"))
     if tasks % nodes or "," in os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""):  # `4(x2)`, but `5,3`.
         raise ExperimentError(
             f"SLURM's {tasks} tasks are not spread evenly over its {nodes} nodes. Use --ntasks-per-node."

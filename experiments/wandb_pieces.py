@@ -56,6 +56,7 @@ class Pieces:
                     return run
             except Exception as error:  # W&B raises many kinds.
                 obstacle = str(error).rstrip(".")
+                _stop_service()  # It would go on holding the run's id.
             log.info("W&B is offline: %s.", obstacle)
         return wandb.init(mode="offline", settings=settings, **arguments)
 
@@ -68,12 +69,7 @@ class Pieces:
         piece.rename(target)
 
     def release(self) -> None:
-        """Stops W&B's service process. That is also the only way to replace one that has died."""
-        import wandb
-
-        if wandb.run is None:  # Otherwise the caller is using it for a run of their own.
-            with suppress(Exception):
-                wandb.teardown()
+        _stop_service()
         while self._variables:
             os.environ.pop(self._variables.pop(), None)
 
@@ -100,3 +96,12 @@ class Pieces:
         except requests.RequestException:
             return f"{server} cannot be reached from here"
         return None
+
+
+def _stop_service() -> None:
+    """Ends W&B's own process. That is also the only way to replace one that has died."""
+    import wandb
+
+    if wandb.run is None:  # Otherwise the caller is using it for a run of their own.
+        with suppress(Exception):
+            wandb.teardown()

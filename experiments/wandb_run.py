@@ -57,6 +57,7 @@ class WandbRun:
         self.pieces = Pieces(folder.path / "wandb")
         self._ledger_path = self.pieces.folder / "ledger.json"
         self._run: Run | None = None
+        self._scores: dict[str, float] = {}
         self._enabled, self._failures, self._retry_at = False, 0, 0.0
 
     def __enter__(self) -> Self:

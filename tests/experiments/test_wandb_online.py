@@ -20,6 +20,8 @@ from experiments.wandb_run import WandbRun
 class Server(ThreadingHTTPServer):
     """Keeps one run: its config, history and summary."""
 
+    status = 200
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.run, self.history, self.summary, self.ids = None, [], "{}", set()
@@ -69,7 +71,7 @@ class Handler(BaseHTTPRequestHandler):
             answer = {"data": self.server.answer(request["query"], request.get("variables") or {})}
         elif self.path.endswith("/file_stream"):
             self.server.stream(json.loads(body).get("files") or {})
-        self.send_response(200)
+        self.send_response(self.server.status)
         self.end_headers()
         self.wfile.write(json.dumps(answer).encode())
 
@@ -164,6 +166,12 @@ def test_no_login_means_offline(server, launch, monkeypatch, caplog):
     launch([1])
     assert "not logged in" in caplog.text and "wandb sync" in caplog.text
     assert server.run is None
+
+
+def test_a_key_that_the_server_refuses_means_offline(server, launch, caplog):
+    server.status = 401
+    launch([1])
+    assert "W&B is offline" in caplog.text and "wandb sync" in caplog.text
 
 
 def test_a_malformed_key_means_offline(server, launch, monkeypatch, caplog):
