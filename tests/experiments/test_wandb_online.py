@@ -16,6 +16,8 @@ from experiments.recipes import resolve
 from experiments.run_folder import RunFolder
 from experiments.wandb_run import WandbRun
 
+pytestmark = pytest.mark.slow
+
 
 class Server(ThreadingHTTPServer):
     """Keeps one run: its config, history and summary."""
@@ -143,7 +145,6 @@ def test_the_printed_command_joins_offline_pieces_in_order(server, launch, folde
     assert "W&B is offline" not in caplog.text
 
 
-@pytest.mark.slow
 def test_syncing_in_the_middle_of_a_launch_repeats_no_step(server, launch, folder):
     def sync():
         subprocess.run(
@@ -180,7 +181,6 @@ def test_a_malformed_key_means_offline(server, launch, monkeypatch, caplog):
     assert "WANDB_API_KEY invalid" in caplog.text and "wandb sync" in caplog.text
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("silent", [False, True])
 def test_no_network_means_offline(server, launch, monkeypatch, caplog, silent):
     monkeypatch.setattr("experiments.wandb_pieces.SECONDS_TO_ANSWER", 0.2)
