@@ -36,7 +36,8 @@ def guidecap() -> None:
 
 
 for name in COMMANDS:
-    app.command(name)(getattr(import_module(f"guidecap.commands.{name}"), name))
+    module = import_module(f"guidecap.commands.{name}")
+    app.command(name, context_settings=getattr(module, "CONTEXT_SETTINGS", None))(getattr(module, name))
 
 
 class _StandardError(logging.Handler):

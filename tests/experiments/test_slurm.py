@@ -118,10 +118,7 @@ def test_a_study_is_shared_stages_then_arrays_then_the_table(submit, quick):
 def test_a_finished_run_is_not_submitted_but_can_be_evaluated(submit, trained, quick):
     outcome = submit("train", "fc", *quick, f"out={trained('fc')}")
     assert (outcome.code, outcome.out) == (0, "") and "nothing to submit" in outcome.err
-    assert (
-        "step 1 1 evaluate"
-        in submit("--dry-run", "--gpus", 4, "--", "evaluate", trained("fc"), "--beam", 2).out
-    )
+    assert "step 1 1 evaluate" in submit("--dry-run", "--gpus", 4, "evaluate", trained("fc"), "--beam", 2).out
     assert "other settings" in submit("train", "fc", *quick, f"out={trained('fc')}", "seed=5").err
 
 
@@ -179,7 +176,7 @@ def test_a_wrong_profile_is_named(submit, train, text, message):
         ([], ["sed=1"], "Did you mean seed"),
         ([], ["data=absent"], "no such dataset"),
         ([], ["out=a\\b"], "cannot write a log"),
-        (["--"], ["--gpus", 2], "Put it before `train`"),
+        ([], ["--gpus", 2], "Put it before `train`"),
     ],
 )
 def test_a_mistake_fails_before_the_queue(submit, train, options, settings, message):
@@ -190,7 +187,7 @@ def test_a_mistake_fails_before_the_queue(submit, train, options, settings, mess
 def test_the_inner_command_is_checked(submit):
     assert "takes one of" in submit("demo").err
     assert "--captions" in submit("prepare", "data").err
-    assert "absent.json" in submit("--", "prepare", "data", "--captions", "absent.json").err
+    assert "absent.json" in submit("prepare", "data", "--captions", "absent.json").err
     assert submit("--dry-run", "--after", 5, "train", "fc", "data=due", "out=run").code == 0
 
 

@@ -122,7 +122,7 @@ def test_a_two_node_job_saves_requeues_and_finishes(cluster, submit, quick, monk
 
 def test_a_study_follows_a_sharded_prepare(cluster, submit, scenes_data, quick, tmp_path):
     inputs = ["--captions", scenes_data.parent / "captions.json", "--images", scenes_data.parent / "images"]
-    prepare = submit("--shards", 2, "--", "prepare", "data", *inputs, "--backbone", "pixels", "--grid", 2)
+    prepare = submit("--shards", 2, "prepare", "data", *inputs, "--backbone", "pixels", "--grid", 2)
     study = study_file("presets: [ltg-soft-attention]\nseeds: [0, 1]")
     submit("--after", prepare, "study", study, *quick, "data=data", "out=my study")
 
