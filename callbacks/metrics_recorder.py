@@ -48,12 +48,12 @@ class MetricsRecorder(Callback):
             "gradient_norm": self._gradient_norm.item(),
             "images_per_second": self._images / (time.perf_counter() - self._started),
         }
-        self._record(trainer, {f"train/{name}": value for name, value in values.items()})
+        own = {f"train/{name}": value for name, value in values.items()}
+        self._record(trainer, _logged(trainer, "train/") | own)
         self._restart()
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        logged = trainer.callback_metrics
-        self._record(trainer, {name: logged[name].item() for name in logged if name.startswith("val/")})
+        self._record(trainer, _logged(trainer, "val/"))
 
     def _record(self, trainer: Trainer, values: dict[str, float]) -> None:
         if trainer.is_global_zero:
@@ -63,6 +63,11 @@ class MetricsRecorder(Callback):
         self._terms: list[Tensor] = []
         self._gradient_norm = None
         self._images, self._started = 0.0, time.perf_counter()
+
+
+def _logged(trainer: Trainer, prefix: str) -> dict[str, float]:
+    """The latest values that the module gave to `self.log`."""
+    return {name: value.item() for name, value in trainer.callback_metrics.items() if name.startswith(prefix)}
 
 
 def epoch_number(trainer: Trainer) -> int:

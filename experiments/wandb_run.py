@@ -13,6 +13,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import yaml
+from pytorch_lightning.loggers import WandbLogger
 
 from callbacks.preemption import Interrupted
 from datamodules.atomic import write_json
@@ -156,11 +157,13 @@ class WandbRun:
         return run
 
     def _send_rows(self, run: "Run") -> None:
+        # Given the run, because on its own the logger would fail without a login or a network.
+        logger = WandbLogger(experiment=run)
         for row in self._rows[self._sent.rows :]:
             values = {f"{row['stage']}/{name}": value for name, value in row.items() if name not in PLACE}
             shared = {name: row[name] for name in (*PLACE, "val/cider") if name in row}
             self._sent.rows += 1
-            run.log(values | shared | {ROW: self._sent.rows})
+            logger.log_metrics(values | shared | {ROW: self._sent.rows})
 
     def _send_samples(self, run: "Run") -> None:
         if self._rows and len(self._samples.rows) > self._sent.samples:
