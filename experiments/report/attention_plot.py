@@ -17,6 +17,7 @@ from experiments.report.replacing import MARK, check_replaceable
 MARK_KEYS = {".png": "Software", ".pdf": "Creator", ".svg": "Creator"}
 SIDE = 384
 DARKEST = 0.2  # The brightness of what gets no attention.
+HAZE = 0.3  # White mixed into the picture, so that light on its dark parts shows.
 COLUMNS = 6
 PANEL_INCHES = 2.0
 
@@ -50,9 +51,10 @@ def attention_figure(picture: Image.Image, explanation: Explanation) -> Figure:
 
     whole = (0, picture.width, picture.height, 0)
     first.imshow(picture, extent=whole)
+    hazy = HAZE + (1 - HAZE) * np.asarray(picture) / 255
     for panel, word, weights in zip(others, explanation.words, explanation.attention, strict=False):
         light = spotlight(explanation, weights, picture.size)
-        panel.imshow(np.asarray(picture) / 255 * (DARKEST + (1 - DARKEST) * light[..., None]), extent=whole)
+        panel.imshow(hazy * (DARKEST + (1 - DARKEST) * light[..., None]), extent=whole)
         x0, y0, x1, y1 = explanation.boxes[weights.argmax()] * np.tile(picture.size, 2)
         panel.add_patch(Rectangle((x0, y0), x1 - x0, y1 - y0, fill=False, edgecolor="#ffd43b", linewidth=1.5))
         panel.set_title(f"{word} · {weights.max():.0%}", fontsize=11, parse_math=False)

@@ -14,7 +14,7 @@ from PIL import Image
 from datamodules.dataset import Dataset
 from datamodules.preparation import prepare
 from experiments.loading import load_model
-from experiments.report.attention_plot import DARKEST, spotlight
+from experiments.report.attention_plot import DARKEST, HAZE, spotlight
 from experiments.report.explanation import explain
 from experiments.report.page import write_report
 from lightning_modules.blocks.attention import AttentionWeights
@@ -78,14 +78,14 @@ def results(folder, references, **systems):
 
 @pytest.fixture(scope="module")
 def imported(scenes_data, tmp_path_factory):
-    """Gives the scenes with random features of a shape, and a folder of wide, white pictures."""
+    """Gives the scenes with random features of a shape, and a folder of wide, blue pictures."""
 
     def make(shape, boxes=False):
         folder, chance = tmp_path_factory.mktemp("imported"), np.random.default_rng(0)
         for name in ("x_att", "images", *["x_box"] * boxes):
             (folder / name).mkdir()
         for image in Dataset(scenes_data).images:
-            Image.new("RGB", (120, 80), "white").save(folder / "images" / image.file)
+            Image.new("RGB", (120, 80), "blue").save(folder / "images" / image.file)
             np.savez(folder / "x_att" / f"{image.id}.npz", feat=chance.normal(size=shape).astype("f4"))
             if boxes:
                 corners = chance.uniform(0, 0.5, (shape[0], 2))
@@ -116,22 +116,24 @@ def test_a_word_lights_the_picture_as_the_plot_does(
     words, canvas, dataset = entry.locator(".word"), entry.locator("canvas"), Dataset(data)
     caption = " ".join(words.all_inner_texts()).removesuffix(" <end>")
     [found] = explain(load_model(run), [dataset.features(dataset.indices("test")[1])], [caption])
-    assert pixels(canvas).min() == 1
+    plain = pixels(canvas)
+    assert (plain == (0, 0, 1)).all()
 
     words.nth(1).click()
     page.mouse.move(0, 0)
 
-    lit = pixels(canvas)[..., 2]
+    dark, _, lit = pixels(canvas).transpose(2, 0, 1)
     expected = DARKEST + (1 - DARKEST) * spotlight(found, found.attention[1], lit.shape[::-1])
     assert expected.std() > 0.1
     assert np.quantile(abs(lit - expected), 0.9) < 0.02  # The rest is the outline, and the boxes' edges.
+    assert np.quantile(abs(dark - HAZE * expected), 0.9) < 0.02
     readout = entry.locator(".readout").inner_text()
     assert f"{found.attention[1].max():.0%} of attention is on the outlined {kind}" in readout
     if found.thought_attention is not None:
         assert f"Review step {found.thought_attention[1].argmax() + 1} " in readout
 
     words.nth(1).press("Enter")
-    assert pixels(canvas).min() == 1
+    assert (pixels(canvas) == plain).all()
 
     canvas.click()
     steps = 0 if found.review_attention is None else len(found.review_attention)

@@ -148,7 +148,9 @@ def test_overlapping_boxes_add_their_light():
 
 def test_the_figure_has_a_panel_for_each_word_and_words_stay_text():
     found = over(grid_boxes(1, 2), [0.9, 0.1], [0.3, 0.7], words=[r"$\bad$", "<end>"])
-    figure = attention_figure(Image.new("RGB", (3000, 2), "white"), found)
+    figure = attention_figure(Image.new("RGB", (3000, 2), "black"), found)
     figure.draw_without_rendering()
     assert [panel.get_title() for panel in figure.axes] == ["", r"$\bad$ · 90%", "<end> · 70%"]
     assert [panel.patches[0].get_x() for panel in figure.axes[1:]] == [0, 192]
+    lit = figure.axes[1].images[0].get_array()
+    assert lit[0, 0, 0] > lit[0, -1, 0] + 0.1  # Even on a black picture.

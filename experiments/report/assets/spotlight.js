@@ -1,6 +1,7 @@
 // A picture, bright where attention fell. attention_plot.py draws the same.
 
 const DARKEST = 0.2; // The brightness of what gets no attention.
+const HAZE = 0.3; // White mixed into the picture, so that light on its dark parts shows.
 const CANVAS_SIDE = 560;
 const MASK_SIDE = 140;
 
@@ -55,6 +56,8 @@ function spotlight(entry, side = CANVAS_SIDE) {
     const [explanation, maps, row] = lit;
     if (!maps) return;
     const levels = levelsOf(maps, row);
+    pen.fillStyle = `rgb(255 255 255 / ${HAZE})`;
+    pen.fillRect(0, 0, width, height);
     pen.drawImage(shade(explanation, levels), 0, 0, width, height);
     const [x0, y0, x1, y1] = boxOf(explanation, levels.indexOf(1));
     Object.assign(pen, { strokeStyle: "#ffd43b", lineWidth: 4 });
