@@ -16,6 +16,7 @@ LABELS = {
     **{f"Bleu_{order}": f"BLEU-{order}" for order in range(1, 5)},
     **{"METEOR": "METEOR", "ROUGE_L": "ROUGE-L", "CIDEr": "CIDEr", "SPICE": "SPICE"},
 }
+COMPARED = ("CIDEr", "Bleu_4", "METEOR", "ROUGE_L", "SPICE")  # BLEU-1 to 3 are only in the JSON.
 _STATISTICS = {
     "mean_length": ("Mean length", "{:.1f}"),
     "distinct_words": ("Distinct words", "{:,.0f}"),

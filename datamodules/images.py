@@ -27,7 +27,7 @@ def open_image(path: Path) -> Image.Image:
                 raise UnidentifiedImageError
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            return _as_rgb(ImageOps.exif_transpose(image))
+            return as_rgb(ImageOps.exif_transpose(image))
     except Image.DecompressionBombError:
         raise DataError(too_large) from None
     except UnidentifiedImageError:
@@ -37,7 +37,7 @@ def open_image(path: Path) -> Image.Image:
         raise DataError(f"{path} cannot be read: {reason}.") from error
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
+def as_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255, which leaves a white picture.
         values = np.nan_to_num(np.asarray(image, dtype=np.float32))
         peak = float(values.max())

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from datamodules.batch import Images
 from datamodules.features.extractor import Extractor
 from datamodules.features.extractors import load_extractor
-from datamodules.images import _as_rgb, open_image
+from datamodules.images import as_rgb, open_image
 from datamodules.progress import Progress
 from experiments.errors import ExperimentError
 from experiments.loading import TrainedModel, describe
@@ -74,5 +74,5 @@ class Model:
 
 def _opened(image: Picture) -> Image.Image:
     if isinstance(image, Image.Image):
-        return _as_rgb(ImageOps.exif_transpose(image))
+        return as_rgb(ImageOps.exif_transpose(image))
     return open_image(Path(image))

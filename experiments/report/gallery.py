@@ -2,6 +2,7 @@
 
 import base64
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain
@@ -96,7 +97,8 @@ def _orders(systems: Sequence[System], ids: Sequence[str]) -> dict[str, list[int
 
 def _images_folder(datasets: Sequence[Dataset]) -> Path | None:
     recorded = [Path(name) for dataset in datasets if (name := dataset.manifest.images_folder)]
-    folder = next((folder for folder in recorded if folder.is_dir()), None)
+    # Path.is_dir would raise for another user's folder.
+    folder = next(filter(os.path.isdir, recorded), None)
     if folder is None:
         reason = f"{recorded[0]} is not there" if recorded else "No folder of images is known"
         log.warning(f"{reason}, so the report has text only. For pictures, give --images DIR.")

@@ -10,7 +10,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from caption_metrics.tables import LABELS
+from caption_metrics.tables import COMPARED, LABELS
 from datamodules.atomic import atomic_file
 from experiments.comparison import QUICK_METRICS, Comparison, System, compare
 from experiments.errors import ExperimentError
@@ -23,7 +23,6 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 ASSETS = Path(__file__).with_name("assets")
 SCRIPTS = ("elements.js", "curves.js", "spotlight.js", "entry.js", "closeup.js", "gallery.js")
-TABLE_ORDER = ("CIDEr", "Bleu_4", "METEOR", "ROUGE_L", "SPICE")
 COLOURS = ("#5b6472", "#0b6bcb", "#d9480f", "#0b8a63", "#9c36b5", "#b08500", "#d6336c", "#0c8599")
 
 
@@ -85,7 +84,7 @@ def _render(title: str, comparison: Comparison, content: dict[str, Any]) -> str:
         mark=f"{MARK} {version('guidecap')}",
         systems=systems,
         skipped=comparison.skipped,
-        columns={key: LABELS[key] for key in TABLE_ORDER if key in systems[0].scores},
+        columns={key: LABELS[key] for key in COMPARED if key in systems[0].scores},
         widest_gain=max(map(abs, gains), default=0) or 1,
         settings=_setting_groups(systems),
         content=content,

@@ -1,15 +1,14 @@
 """`guidecap compare`: whether a difference in scores is more than noise."""
 
 import json
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from guidecap.comparison_options import Beam, Data, References, Split, Stage
+
 if TYPE_CHECKING:
     from experiments.comparison import Comparison
-
-TABLE_ORDER = ("CIDEr", "Bleu_4", "METEOR", "ROUGE_L", "SPICE")  # BLEU-1 to 3 are only in the JSON.
 
 
 def compare(
@@ -21,18 +20,11 @@ def compare(
             "Seeds of one configuration are grouped, and so is everything given as NAME=PATH with one name.",
         ),
     ],
-    references: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="FILE", help="For results files. By default, the first run's. Repeatable."),
-    ] = None,
-    split: Annotated[str | None, typer.Option(help="val or test. Runs default to test.")] = None,
-    stage: Annotated[
-        str | None, typer.Option(help="For runs that name no stage. By default, their last.")
-    ] = None,
-    data: Annotated[
-        Path | None, typer.Option(help="For runs: a dataset other than the one trained on.")
-    ] = None,
-    beam: Annotated[int | None, typer.Option(min=1, help="For runs: one beam size for all.")] = None,
+    references: References = None,
+    split: Split = None,
+    stage: Stage = None,
+    data: Data = None,
+    beam: Beam = None,
     metrics: Annotated[
         str, typer.Option(metavar="LIST", help="Any of bleu, meteor, rouge, cider, spice.")
     ] = "bleu,rouge,cider",
@@ -61,6 +53,7 @@ def compare(
 
 def print_comparison(comparison: "Comparison") -> None:
     from caption_metrics.tables import (
+        COMPARED,
         print_estimates,
         print_signatures,
         print_skipped,
@@ -70,7 +63,7 @@ def print_comparison(comparison: "Comparison") -> None:
 
     systems = comparison.systems
     first = systems[0]
-    for key in (key for key in TABLE_ORDER if key in first.scores):
+    for key in (key for key in COMPARED if key in first.scores):
         print_estimates(key, [(s.name, len(s.runs), s.scores[key], s.differences.get(key)) for s in systems])
     if len(systems) > 1:
         print_text(f"Differences are from {first.name}; * marks those whose 95% interval leaves out 0.")

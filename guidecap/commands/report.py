@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from guidecap.comparison_options import Beam, Data, References, Split, Stage
+
 PICTURES = 500
 
 
@@ -25,18 +27,11 @@ def report(
         Path | None,
         typer.Option(metavar="DIR", help="The image files. By default, where they were prepared."),
     ] = None,
-    references: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="FILE", help="For results files. By default, the first run's. Repeatable."),
-    ] = None,
-    split: Annotated[str | None, typer.Option(help="val or test. Runs default to test.")] = None,
-    stage: Annotated[
-        str | None, typer.Option(help="For runs that name no stage. By default, their last.")
-    ] = None,
-    data: Annotated[
-        Path | None, typer.Option(help="For runs: a dataset other than the one trained on.")
-    ] = None,
-    beam: Annotated[int | None, typer.Option(min=1, help="For runs: one beam size for all.")] = None,
+    references: References = None,
+    split: Split = None,
+    stage: Stage = None,
+    data: Data = None,
+    beam: Beam = None,
     metrics: Annotated[
         str, typer.Option(metavar="LIST", help="Any of bleu, meteor, rouge, spice. CIDEr is always there.")
     ] = "bleu,rouge,cider",
