@@ -39,6 +39,9 @@ class Preemption(Callback):
         for number, handler in self._before.items():
             signal.signal(number, handler)
 
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._listen()  # The other ranks have been started.
+
     # Just before these hooks Lightning puts in its own SIGTERM handler, which exits with status 0.
     def on_sanity_check_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._listen()
@@ -49,6 +52,7 @@ class Preemption(Callback):
     def _listen(self) -> None:
         for number in SIGNALS:
             signal.signal(number, self._note)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
 
     def _note(self, number: int, _frame: FrameType | None) -> None:
         if number == self.received == signal.SIGINT:

@@ -2,6 +2,9 @@
 
 import logging
 import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +17,10 @@ from pytorch_lightning.plugins.environments import (
 )
 from pytorch_lightning.strategies import DDPStrategy
 
+from callbacks.preemption import SIGNALS
 from experiments.config import TrainerConfig
 from experiments.errors import ExperimentError
+from experiments.parent_watch import VARIABLE, for_children
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +85,21 @@ class Devices:
     @property
     def ranks(self) -> int:
         return self.per_node * self.nodes
+
+    @contextmanager
+    def starting_ranks(self) -> Iterator[None]:
+        """For a `fit` in which Lightning may start the other ranks. They inherit what is set here."""
+        if self.per_node == 1 or _launched() or os.environ.get("LOCAL_RANK"):
+            yield
+            return
+        os.environ.update(for_children())
+        # Held until each rank's `Preemption` listens, or a Ctrl-C would kill those that are still importing.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+        try:
+            yield
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+            del os.environ[VARIABLE]
 
     def trainer_arguments(self, *plugins: Any) -> dict[str, Any]:
         chosen = [*plugins, self._environment()]

@@ -20,6 +20,7 @@ class RunRecord:
     stages: list[str]
     settings: dict[str, Any]
     launches: list[dict[str, Any]] = field(default_factory=list)
+    source_ids: dict[str, str] = field(default_factory=dict)  # by `STAGE.source`, so that a source may move
     format_version: int = FORMAT_VERSION
 
 
@@ -39,7 +40,7 @@ class StageSummary:
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         self.config = self.path / "config.yaml"
         self.metrics = self.path / "metrics.csv"
         self.evaluations = self.path / "evaluations"
@@ -76,6 +77,14 @@ class RunFolder:
 
     def write_summary(self, stage: str, summary: StageSummary) -> None:
         write_json(self.path / stage / "summary.json", asdict(summary))
+
+    def check_kept(self, stage: str) -> None:
+        """Refuses a stage that has ended and whose result has since been deleted."""
+        if self.summary(stage) and not self.best(stage).exists():
+            raise ExperimentError(
+                f"{self.best(stage)} is missing. Restore it, or remove {self.path / stage} and give the "
+                "train command again."
+            )
 
     def begun(self, stage: str) -> bool:
         return self.best(stage).exists() or self.last(stage).exists() or self.previous(stage).exists()

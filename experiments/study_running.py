@@ -1,6 +1,7 @@
 """Running a study's jobs one after another on this machine."""
 
 import logging
+import os
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 from callbacks.preemption import CTRL_C, TRY_AGAIN, Interrupted, Preemption
 from datamodules.dataset import Dataset
 from experiments.claiming import stages_to_do
+from experiments.parent_watch import for_children
 from experiments.recipes import resolve
 from experiments.run_folder import RunFolder
 from experiments.study import Job, Study
@@ -29,6 +31,8 @@ def run_jobs(study: Study) -> list[str]:
         for job in jobs
         if stages_to_do(RunFolder(job.out), resolve(job.train[1], job.train[2:]), fingerprint)
     ]
+    needed = {job.needs for job in to_do}  # A shared run may have been deleted once its users had finished.
+    to_do = [job for job in to_do if job in study.runs or job.out in needed]
     log.info("%s: %d of %d jobs to do.", study.name, len(to_do), len(jobs))
     failed: dict[Path, str] = {}
     for number, job in enumerate(to_do, start=1):
@@ -46,10 +50,8 @@ def run_jobs(study: Study) -> list[str]:
 def _train(job: Job) -> int:
     """In a process of its own, because DDP starts its other ranks by running the command again."""
     # -P keeps a user's own `experiments` or `callbacks` folder from hiding ours.
-    with (
-        Preemption() as stop,
-        subprocess.Popen([sys.executable, "-P", "-m", "guidecap", *job.train]) as child,
-    ):
+    command = [sys.executable, "-P", "-m", "guidecap", *job.train]
+    with Preemption() as stop, subprocess.Popen(command, env=os.environ | for_children()) as child:
         passed_on = False
         while child.poll() is None:
             if stop.received and not passed_on:

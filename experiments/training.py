@@ -79,7 +79,9 @@ class Experiment:
         self.wandb = WandbRun(config, self.folder, self.data.dataset.manifest.images_folder)
 
     def run(self) -> None:
-        if not stages_to_do(self.folder, self.config, self.fingerprint):
+        to_do = stages_to_do(self.folder, self.config, self.fingerprint)
+        self._explain_short_stages(to_do)
+        if not to_do:
             self._say("%s is finished: there is nothing to do.", self.folder.path)
             return
         with ExitStack() as stack:
@@ -98,6 +100,15 @@ class Experiment:
             stack.enter_context(quiet_lightning())
             self._run_stages(to_do)
         self._say("Finished %s.", self.folder.path)
+
+    def _explain_short_stages(self, to_do: list[str]) -> None:
+        for stage in stages_of(self.config):
+            summary = self.folder.summary(stage)
+            if stage in to_do or not summary or summary.source:
+                continue
+            if summary.epochs < self.config.epochs(stage):
+                reason = "it stopped early" if summary.stopped_early else "a later stage has started from it"
+                self._say("%s stays at %d epoch(s), because %s.", stage, summary.epochs, reason)
 
     def _run_stages(self, to_do: list[str]) -> None:
         stages = stages_of(self.config)
@@ -141,7 +152,8 @@ class Experiment:
         machinery = self.devices.trainer_arguments(writer)
         trainer = build_trainer(config, self.module, seed, callbacks, machinery, fresh=resume_from is None)
         try:
-            trainer.fit(self.module, datamodule=self.data, ckpt_path=resume_from, weights_only=True)
+            with self.devices.starting_ranks():
+                trainer.fit(self.module, datamodule=self.data, ckpt_path=resume_from, weights_only=True)
         except SIGTERMException as error:
             # It came in the instant before Preemption takes SIGTERM back from Lightning.
             raise Interrupted(signal.SIGTERM) from error
@@ -169,6 +181,8 @@ class Experiment:
                 continue
             self._say("%s: resuming from step %d", stage, step)
             return path
+        if self.leads and self.folder.begun(stage):
+            log.warning("%s starts again, because %s is missing.", stage, self.folder.last(stage))
         return None
 
     def _summarise(self, stage: str, checkpoints: StageCheckpoints, steps: int) -> None:

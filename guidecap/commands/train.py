@@ -3,6 +3,8 @@ from typing import Annotated
 
 import typer
 
+from experiments.parent_watch import end_with_parent
+
 log = logging.getLogger(__name__)
 
 
@@ -17,6 +19,7 @@ def train(
 
     Presets: ltg-soft-attention, ltg-review-net, fc-hsg, updown-hsg, their controls soft-attention, review-net, fc and updown, and mil-soft-attention, mil-review-net, lstm-a5 and updown-ltg-hsg.
     """  # noqa: E501 (Typer keeps line breaks)
+    end_with_parent()
     from callbacks.preemption import Interrupted
     from experiments import training
     from experiments.devices import is_first_process

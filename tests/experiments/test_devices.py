@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -93,3 +95,13 @@ def test_bf16_is_the_default_only_where_it_is_fast(machine, gpus, bf16, precisio
 def test_only_rank_zero_leads(machine, variables, first):
     machine(variables)
     assert is_first_process() == first
+
+
+def test_a_child_ends_when_its_parent_is_killed():
+    start = "import os, subprocess, sys, time; from experiments.parent_watch import *; "
+    child = start + "end_with_parent(); print(flush=True); time.sleep(600)"
+    parent = start + f"subprocess.run([sys.executable, '-c', {child!r}], env=os.environ | for_children())"
+    with subprocess.Popen([sys.executable, "-c", parent], stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"\n"
+        process.kill()
+        assert process.communicate(timeout=120)[0] == b""  # The pipe closes only once the child has gone.
