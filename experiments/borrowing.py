@@ -24,6 +24,7 @@ def source_checkpoint(config: Config, stage: str, fingerprint: str) -> Path:
         structure(source.settings(), stage), structure(shaping_settings(config), stage)
     ):
         raise ExperimentError(f"{place} does not fit this run:{changed}")
+    source.check_kept(stage)
     return source.best(stage)
 
 

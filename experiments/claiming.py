@@ -10,9 +10,9 @@ from datamodules.atomic import remove_partial_files, write_text
 from experiments.config import Config
 from experiments.errors import ExperimentError
 from experiments.methods import stages_of
-from experiments.provenance import describe_launch
+from experiments.provenance import describe_launch, in_words
 from experiments.run_folder import RunFolder, RunRecord
-from experiments.settings import differences, shaping_settings
+from experiments.settings import borrowed_stages, differences, shaping_settings
 
 log = logging.getLogger(__name__)
 
@@ -48,13 +48,24 @@ def stages_to_do(folder: RunFolder, config: Config, fingerprint: str) -> list[st
                 f"{folder.path}: {stage} cannot have more epochs, because a later stage has already started "
                 "from its result. Choose another out=."
             )
-    theirs = {key: value for key, value in record.settings.items() if key not in more_epochs}
+    same_sources = {key for key, _ in _source_ids(config).items() & record.source_ids.items()}
+    theirs = {key: value for key, value in record.settings.items() if key not in more_epochs | same_sources}
     if changed := differences(theirs, ours):
         raise ExperimentError(
             f"{folder.path} holds a run with other settings:{changed}\n"
             "Give the same settings to resume it, or another out=."
         )
-    return [stage for stage in wanted if not folder.finished(stage, ours.get(f"{stage}.epochs"))]
+    to_do = [stage for stage in wanted if not folder.finished(stage, ours.get(f"{stage}.epochs"))]
+    for stage in wanted if to_do else wanted[-1:]:
+        folder.check_kept(stage)
+    for stage in to_do:
+        # Starting again would overwrite the finished stage's best checkpoint.
+        if folder.summary(stage) and not (folder.last(stage).exists() or folder.previous(stage).exists()):
+            raise ExperimentError(
+                f"{stage} cannot have more epochs, because {folder.last(stage)} is missing. "
+                "Restore it, or choose another out=."
+            )
+    return to_do
 
 
 def record_launch(folder: RunFolder, config: Config, fingerprint: str) -> None:
@@ -64,19 +75,40 @@ def record_launch(folder: RunFolder, config: Config, fingerprint: str) -> None:
     launch = describe_launch()
     if old and (before := old.launches[-1]["code"])["digest"] != launch["code"]["digest"]:
         log.warning(
-            "The code has changed since this run was last started, from %s to %s.", before, launch["code"]
+            "The code has changed since this run was last started, from %s to %s.",
+            in_words(before),
+            in_words(launch["code"]),
         )
+    settings = _settings(folder, config)
     folder.write_record(
         RunRecord(
             id=old.id if old else uuid.uuid4().hex[:12],
             data=config.data,
             fingerprint=fingerprint,
             stages=stages_of(config),
-            settings=_settings(folder, config),
+            settings=settings,
             launches=[*(old.launches if old else []), launch],
+            source_ids=_source_ids(config) | (old.source_ids if old else {}),
         )
     )
-    write_text(folder.config, yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True))
+    write_text(folder.config, yaml.safe_dump(_as_run(config, settings), sort_keys=False, allow_unicode=True))
+
+
+def _as_run(config: Config, settings: dict) -> dict:
+    """The config, with each stage's own length if `trainer.max_epochs` came too late for some."""
+    values = asdict(config)
+    epochs = {stage: settings.get(f"{stage}.epochs", config.epochs(stage)) for stage in stages_of(config)}
+    if any(count != config.epochs(stage) for stage, count in epochs.items()):
+        values["trainer"]["max_epochs"] = None
+        for stage, count in epochs.items():
+            values[stage]["epochs"] = count
+    return values
+
+
+def _source_ids(config: Config) -> dict[str, str]:
+    paths = {f"{stage}.source": config.stage(stage).source for stage in borrowed_stages(config)}
+    sources = {key: RunFolder(path) for key, path in paths.items() if path}
+    return {key: source.record().id for key, source in sources.items() if RunFolder.holds_run(source.path)}
 
 
 def _built_upon(folder: RunFolder, stages: list[str]) -> list[str]:

@@ -52,7 +52,9 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 
 def checked(values: Flat, source: str) -> Flat:
     """The same keys with values of the right type. `source` names the place in an error."""
-    return {key: _checked_value(key, value, source) for key, value in values.items()}
+    # YAML reads a section whose lines are all commented out as null.
+    empty = {field.name for field in fields(Config) if values.get(field.name) is None} - key_types().keys()
+    return {key: _checked_value(key, value, source) for key, value in values.items() if key not in empty}
 
 
 def parse_overrides(overrides: Iterable[str]) -> Flat:
@@ -67,7 +69,7 @@ def parse_overrides(overrides: Iterable[str]) -> Flat:
         if kind is str or (kind == str | None and text != "null"):
             values[key] = text  # Paths and names stay exactly as typed.
         elif kind == list[str] and not text.startswith("["):
-            values[key] = [item for item in text.split(",") if item]
+            values[key] = text
         else:
             try:
                 values[key] = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))["value"]  # type: ignore[index,call-overload]
@@ -115,6 +117,8 @@ def _checked_value(key: str, value: Any, source: str) -> Any:
     kind = key_types()[key]
     if kind in (str, str | None) and isinstance(value, str):
         return value  # OmegaConf would take ${…} in a path for a reference to another key.
+    if kind == list[str] and isinstance(value, str) and not value.startswith("["):
+        return [item.strip() for item in value.split(",") if item.strip()]
     try:
         OmegaConf.update(_schema(), key, value, merge=False)
         converted = OmegaConf.select(_schema(), key, throw_on_missing=True)

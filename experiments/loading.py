@@ -76,6 +76,7 @@ def find_checkpoint(run: Path, stage: str | None = None) -> Path:
     trained = [name for name in stages if folder.best(name).exists()]
     if stage and stage not in stages:
         raise ExperimentError(f"{run} captions images only after {' or '.join(stages)}, not after {stage}.")
+    folder.check_kept(stage or stages[-1])
     if not trained or (stage and stage not in trained):
         raise ExperimentError(
             f"{run} has no {stage or stages[0]} checkpoint yet. Give its train command again."

@@ -62,6 +62,13 @@ def matching(values: Flat, patterns: Iterable[str]) -> Flat:
 
 
 def differences(theirs: Flat, ours: Flat) -> str:
-    """One line for each of their keys that we have changed."""
-    changed = [key for key in theirs if theirs[key] != ours.get(key)]
-    return "".join(f"\n  {key}: {theirs[key]} there, {ours.get(key, 'unused')} here" for key in changed)
+    """One line for each of their keys that we have changed, or for each section that we do not use."""
+    sections = {key.partition(".")[0] for key in ours}
+    lines = (
+        f"\n  {key}: {theirs[key]} there, {ours.get(key, 'unused')} here"
+        if (section := key.partition(".")[0]) in sections
+        else f"\n  {section}.*: used there, unused here"
+        for key in theirs
+        if theirs[key] != ours.get(key)
+    )
+    return "".join(dict.fromkeys(lines))

@@ -43,7 +43,15 @@ for name in COMMANDS:
 class _StandardError(logging.Handler):
     """Looks up sys.stderr for each line, because a live progress bar replaces it."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._warnings: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno == logging.WARNING:  # Once each, though a command may score many runs.
+            if record.getMessage() in self._warnings:
+                return
+            self._warnings.add(record.getMessage())
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
         print(prefix + record.getMessage(), file=sys.stderr, flush=True)
 

@@ -8,6 +8,7 @@ import torch
 from datamodules.preparation import prepare
 from experiments.checkpoint_files import read_checkpoint
 from experiments.metrics_file import read_metrics
+from experiments.recipes import resolve
 from experiments.run_folder import RunFolder
 
 
@@ -140,3 +141,41 @@ def test_a_teacher_of_another_shape_is_refused(guidecap, quick, run, tmp_path):
         "train", "fc-hsg", *quick, f"out={tmp_path}/new", f"teacher.source={run.path}", "model.hidden=8"
     )
     assert done.code == 1 and "model.hidden: 16 there, 8 here" in done.err
+
+
+def test_a_deleted_best_checkpoint_is_named_and_never_replaced_by_an_earlier_stages(guidecap, quick, run):
+    run.best("self_critical").unlink()
+    for command in (["evaluate", run.path], ["train", "fc-hsg", *quick, f"out={run.path}"]):
+        done = guidecap(*command)
+        assert done.code == 1 and f"{run.best('self_critical')} is missing" in done.err
+
+
+def test_more_epochs_do_not_restart_a_stage_whose_last_checkpoint_was_deleted(guidecap, quick, run):
+    run.last("self_critical").unlink()
+    before = contents(run.path)
+    done = guidecap("train", "fc-hsg", *quick, f"out={run.path}", "trainer.max_epochs=2")
+    assert done.code == 1 and "last.ckpt is missing" in done.err
+    assert contents(run.path) == before
+
+
+def test_raising_max_epochs_says_and_records_which_stages_stay(guidecap, quick, run):
+    done = guidecap("train", "fc-hsg", *quick, f"out={run.path}", "trainer.max_epochs=2")
+    assert done.code == 0 and "teacher stays at 1 epoch(s), because a later stage" in done.err
+    saved = resolve(str(run.config))
+    assert [saved.epochs(stage) for stage in run.record().stages] == [1, 1, 1, 2]
+    assert "nothing to do" in guidecap("train", run.config).err
+
+
+def test_a_source_may_move_but_not_be_swapped(guidecap, quick, run, trained, tmp_path):
+    command = ["train", "fc-hsg", *quick, f"out={tmp_path / 'student'}"]
+    assert guidecap(*command, f"transformation.source={run.path}", "until=cross_entropy").code == 0
+    other = trained("fc-hsg", "seed=1", "until=transformation")
+    done = guidecap(*command, f"transformation.source={other}")
+    assert done.code == 1 and "transformation.source: " in done.err
+    assert guidecap(*command, f"transformation.source={run.path.rename(tmp_path / 'moved')}").code == 0
+
+
+def test_a_file_may_have_an_empty_section_and_tags_with_commas(tmp_path):
+    (tmp_path / "mine.yaml").write_text("preset: fc\nmodel:\n  # hidden: 8\nwandb:\n  tags: a, b\n")
+    config = resolve(str(tmp_path / "mine.yaml"))
+    assert (config.model, config.wandb.tags) == (resolve("fc").model, ["a", "b"])
