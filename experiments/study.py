@@ -14,9 +14,14 @@ from experiments.errors import ExperimentError
 from experiments.methods import stages_of
 from experiments.recipes import resolve
 from experiments.run_folder import RunFolder
-from experiments.settings import borrowed_stages, upstream_settings
+from experiments.settings import borrowed_stages, matching, upstream_settings
 from experiments.study_file import Row, StudyFile, read_study
 from lightning_modules.base import CAPTIONING_STAGES
+
+MACHINERY = (
+    *("data", "compile", "loader.*", "checkpoint.*", "wandb.*"),
+    *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.log_every_n_steps"),
+)
 
 
 @dataclass
@@ -79,6 +84,10 @@ def _add_run(study: Study, row: Row, common: Flat, seed: int) -> Path:
         settings |= source | {"out": str(out), "wandb.name": name}
         needs = next(map(Path, source.values()), None)
         study.runs.append(job := Job(name, out, ["train", row.preset, *as_overrides(settings)], needs=needs))
+    elif Path(job.train[1]).resolve() != Path(row.preset).resolve():
+        raise ExperimentError(
+            f"{study.name}: {job.train[1]} and {row.preset} would share the folder {out}. Rename a file."
+        )
     evaluation = [
         "evaluate",
         str(out),
@@ -104,7 +113,7 @@ def _add_shared(study: Study, preset: str, settings: Flat, config: Config) -> Fl
     if not any(job.out == out for job in study.shared):
         own = {"seed": 0, "until": early[-1], "out": str(out), "wandb.name": name}
         if RunFolder(out).config.exists():  # Another study may have begun it from another preset.
-            preset, settings = str(RunFolder(out).config), {"data": settings["data"]}
+            preset, settings = str(RunFolder(out).config), matching(flat_config(config), MACHINERY)
         study.shared.append(Job(name, out, ["train", preset, *as_overrides(settings | own)]))
     return {f"{early[-1]}.source": str(out)}
 

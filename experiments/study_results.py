@@ -33,8 +33,10 @@ def collect_results(study: Study) -> list[RowResult]:
         finished = [run for run in runs if _finished(run, row)]
         groups = [[run] for run in finished] if not row.ensemble else [finished] if finished else []
         scored = [_score(study, row, group) for group in groups]
+        # A column that only some seeds have, as METEOR may be, would be a mean of fewer than the row says.
         values = {
-            column: [each[column] for each in scored if column in each] for column in study.file.columns
+            column: [each[column] for each in scored] if all(column in each for each in scored) else []
+            for column in study.file.columns
         }
         results.append(RowResult(row.name, len(finished), values, row.published if on_coco else {}))
     return results

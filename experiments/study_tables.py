@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from datamodules.atomic import write_text
 from experiments.study import Study
+from experiments.study_file import SCORES
 from experiments.study_results import RowResult
 
 HEADINGS = {f"Bleu_{order}": f"BLEU-{order}" for order in range(1, 5)} | {
@@ -48,7 +49,8 @@ def _note(study: Study, results: list[RowResult]) -> str:
     search = (
         "each preset's beam" if file.beam is None else "greedy" if file.beam == 1 else f"beam {file.beam}"
     )
-    note = f"Scores ×100 on the {file.split} split, {search}; mean ± standard deviation over seeds."
+    subject = "Scores ×100" if SCORES.keys() & file.columns else "Measured"
+    note = f"{subject} on the {file.split} split, {search}; mean ± standard deviation over seeds."
     if study.shared:
         note += " Seeds share their attribute model or teacher."
     if any(result.published for result in results):

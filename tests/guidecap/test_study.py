@@ -76,6 +76,22 @@ def test_a_wrong_study_is_refused(tmp_path, text, message):
         plan_study(study_file(tmp_path, text), PLACES)
 
 
+def test_two_recipes_with_one_name_are_not_taken_for_one_run(tmp_path):
+    (tmp_path / "fc.yaml").write_text("preset: fc\nmodel: {hidden: 8}")
+    with pytest.raises(ExperimentError, match="would share the folder"):
+        plan_study(study_file(tmp_path, "presets: [fc, fc.yaml]"), PLACES)
+
+
+def test_a_begun_shared_stage_follows_the_studys_new_devices(tmp_path):
+    arguments = ["data=data", f"out={tmp_path}"]
+    [job] = plan_study("ltg-table3", arguments).shared
+    job.out.mkdir(parents=True)
+    RunFolder(job.out).config.write_text("preset: mil-review-net\ntrainer: {devices: 4}")
+    [job] = plan_study("ltg-table3", [*arguments, "loader.workers=3"]).shared
+    config = resolve(job.train[1], job.train[2:])
+    assert (config.method, config.trainer.devices, config.loader.workers) == ("mil-review-net", None, 3)
+
+
 def test_tables_show_the_spread_and_the_papers_figure_and_keep_names_as_text(tmp_path):
     study = plan_study(study_file(tmp_path, "presets: [fc]\ncolumns: [CIDEr]"), ["data=d", f"out={tmp_path}"])
     write_tables(study, [RowResult("=a_1 | 5% & <b>", 3, {"CIDEr": [1.0, 2.0, 6.0]}, {"CIDEr": 95.4})])
