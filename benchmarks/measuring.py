@@ -5,6 +5,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -54,10 +55,13 @@ def peak_bytes(work: Callable[[], object], device: torch.device) -> int:
 
 
 def gemm_peak_gflops(device: torch.device) -> float:
-    """The best of several square products, in the precision that the steps use."""
+    """The best of several square products, in the precision and with the libraries that the steps use."""
     size, dtype = (8192, torch.bfloat16) if device.type == "cuda" else (2048, torch.float32)
     left, right, out = torch.rand(3, size, size, device=device, dtype=dtype)
-    return 2 * size**3 / min(seconds(lambda: torch.mm(left, right, out=out)) for _ in range(8)) / 1e9
+    products = [lambda: torch.mm(left, right, out=out)]
+    if device.type == "cpu" and torch.backends.mkldnn.is_available():
+        products.append(partial(torch.nn.functional.linear, left.to_mkldnn(), right))
+    return 2 * size**3 / min(seconds(product) for product in products * 8) / 1e9
 
 
 def _wait_for_the_device() -> None:

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 Tape = list[tuple[Tensor, Tensor]]  # each step's input and output gradient
 
+LARGE_WEIGHT = 2**20
+
 
 class StepLinear(nn.Linear):
     """`nn.Linear` on (rows, width) inputs, with the same results and gradients.
@@ -50,8 +52,8 @@ class _Product(torch.autograd.Function):
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, tape: Tape) -> Tensor:
         ctx.save_for_backward(inputs, weight)
         ctx.tape = tape
-        if inputs.is_cpu:  # With few rows, CPU libraries are much faster when the large matrix comes first.
-            return (weight @ inputs.T.contiguous()).T.contiguous()
+        if _suits_onednn(weight):
+            return nn.functional.linear(inputs.to_mkldnn(), weight).to_dense()
         return inputs @ weight.T
 
     @staticmethod
@@ -76,3 +78,9 @@ class _WeightGradient(torch.autograd.Function):
         inputs, gradients = (torch.cat(steps) for steps in zip(*ctx.tape, strict=True))
         ctx.tape.clear()
         return gradients.T @ inputs, None
+
+
+def _suits_onednn(weight: Tensor) -> bool:
+    """On a CPU, oneDNN multiplies a few rows by a weight that is too large for the cache faster than BLAS."""
+    plain = weight.is_cpu and weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return plain and weight.numel() >= LARGE_WEIGHT and torch.backends.mkldnn.is_available()

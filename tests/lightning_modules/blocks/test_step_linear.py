@@ -1,15 +1,18 @@
+import math
+
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
 
-from lightning_modules.blocks.step_linear import StepLinear, unrolled
+from lightning_modules.blocks.step_linear import LARGE_WEIGHT, StepLinear, unrolled
 from tests.lightning_modules.generated import gradients
 
 
-def test_an_unrolled_layer_has_the_results_and_gradients_of_a_linear_one():
+@pytest.mark.parametrize("width", [4, math.isqrt(LARGE_WEIGHT)])
+def test_an_unrolled_layer_has_the_results_and_gradients_of_a_linear_one(width):
     torch.manual_seed(0)
-    ours, plain, inputs = StepLinear(4, 4), nn.Linear(4, 4), torch.randn(5, 4)
+    ours, plain, inputs = StepLinear(width, width), nn.Linear(width, width), torch.randn(width, 5).T
     plain.load_state_dict(ours.state_dict())
 
     def loop(layer):
