@@ -3,8 +3,9 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,10 @@ class Job:
     evaluations: list[list[str]] = field(default_factory=list)
     needs: Path | None = None  # the shared run that it takes stages from
 
+    @cached_property
+    def config(self) -> Config:
+        return resolve(self.train[1], self.train[2:])
+
 
 @dataclass
 class Study:
@@ -42,6 +47,12 @@ class Study:
     shared: list[Job] = field(default_factory=list)  # independent of each other
     runs: list[Job] = field(default_factory=list)
     row_runs: list[list[Path]] = field(default_factory=list)  # for each row, a run for each seed
+
+    def to_do(self, has_work: Callable[[Config], object]) -> list[Job]:
+        """Leaves out a shared job that no unfinished run needs, which may since have been deleted."""
+        unfinished = [job for job in (*self.shared, *self.runs) if has_work(job.config)]
+        needed = {job.needs for job in unfinished}
+        return [job for job in unfinished if job in self.runs or job.out in needed]
 
 
 def plan_study(name: str, overrides: Sequence[str]) -> Study:

@@ -12,7 +12,6 @@ from callbacks.preemption import CTRL_C, TRY_AGAIN, Interrupted, Preemption
 from datamodules.dataset import Dataset
 from experiments.claiming import stages_to_do
 from experiments.parent_watch import for_children
-from experiments.recipes import resolve
 from experiments.run_folder import RunFolder
 from experiments.study import Job, Study
 
@@ -21,19 +20,15 @@ log = logging.getLogger(__name__)
 SAVED_AND_STOPPED = {TRY_AGAIN: signal.SIGTERM, CTRL_C: signal.SIGINT}
 
 
-def run_jobs(study: Study) -> list[str]:
-    """Trains what is unfinished, goes on past a failure, and returns the names of the jobs that failed."""
+def unfinished_jobs(study: Study) -> list[Job]:
+    """Refuses a study in which any folder holds a run with other settings."""
     fingerprint = Dataset(study.data).manifest.fingerprint
-    jobs = [*study.shared, *study.runs]
-    # Asked of every job first, so that a folder with other settings stops the study before any work.
-    to_do = [
-        job
-        for job in jobs
-        if stages_to_do(RunFolder(job.out), resolve(job.train[1], job.train[2:]), fingerprint)
-    ]
-    needed = {job.needs for job in to_do}  # A shared run may have been deleted once its users had finished.
-    to_do = [job for job in to_do if job in study.runs or job.out in needed]
-    log.info("%s: %d of %d jobs to do.", study.name, len(to_do), len(jobs))
+    return study.to_do(lambda config: stages_to_do(RunFolder(config.out), config, fingerprint))
+
+
+def run_jobs(study: Study, to_do: list[Job]) -> list[str]:
+    """Goes on past a failure, and returns the names of the jobs that failed."""
+    log.info("%s: %d of %d jobs to do.", study.name, len(to_do), len(study.shared) + len(study.runs))
     failed: dict[Path, str] = {}
     for number, job in enumerate(to_do, start=1):
         log.info("\n[%d/%d] %s", number, len(to_do), job.name)

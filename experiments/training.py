@@ -181,6 +181,8 @@ class Experiment:
                 continue
             self._say("%s: resuming from step %d", stage, step)
             return path
+        if self.folder.summary(stage):  # Starting again would overwrite the finished stage's best checkpoint.
+            raise ExperimentError(f"{stage} cannot have more epochs, because it has no whole last.ckpt.")
         if self.leads and self.folder.begun(stage):
             log.warning("%s starts again, because %s is missing.", stage, self.folder.last(stage))
         return None

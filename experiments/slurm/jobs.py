@@ -63,13 +63,10 @@ def study_jobs(arguments: list[str], resources: Resources, data_is_due: bool, ta
     """The shared stages, then an array of runs for each of them, then the table."""
     study, checker = plan_study(arguments[1], arguments[2:]), _Checker(resources, data_is_due)
     logs, paths = study.out / "slurm", [study.out, *_named_paths(arguments)]
-    shared: list[StudyRun] = []
-    runs: list[StudyRun] = []
     for run in (*study.shared, *study.runs):
-        config = resolve(run.train[1], run.train[2:])
-        paths += _inputs(config, run.train[:2])
-        if not tables_only and checker.has_work(config):
-            (shared if run in study.shared else runs).append(run)
+        paths += _inputs(run.config, run.train[:2])
+    to_do = [] if tables_only else study.to_do(checker.has_work)
+    shared, runs = ([run for run in each if run in to_do] for each in (study.shared, study.runs))
 
     def array(label: str, members: Sequence[StudyRun], needs: tuple[Job, int] | None = None) -> list[Job]:
         tasks = [Task(run.name, run.train, run.evaluations) for run in members]

@@ -24,12 +24,13 @@ def study(
     from callbacks.preemption import Interrupted
     from experiments.study import plan_study
     from experiments.study_results import collect_results
-    from experiments.study_running import run_jobs
+    from experiments.study_running import run_jobs, unfinished_jobs
     from experiments.study_tables import write_tables
 
     plan = plan_study(name, settings or [])
+    to_do = unfinished_jobs(plan)
     try:
-        failed = [] if tables_only else run_jobs(plan)
+        failed = [] if tables_only else run_jobs(plan, to_do)
     except Interrupted as stop:
         log.info("Stopped by %s. The same command resumes the study.", stop)
         raise typer.Exit(stop.exit_status) from stop

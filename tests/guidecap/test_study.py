@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 import signal
 import statistics
 import subprocess
@@ -41,7 +42,7 @@ def test_a_papers_table_trains_each_shared_stage_once(name, shared):
     study = plan_study(name, [*PLACES, "seeds=0,1"])
     assert len(study.shared) == shared
     for job in study.runs:
-        config = resolve(job.train[1], job.train[2:])
+        config = job.config
         assert config.wandb.group == name
         assert (job.needs is None) == (config.method in ("soft-attention", "review-net", "fc", "updown"))
 
@@ -111,6 +112,22 @@ def test_published_figures_stand_only_beside_results_on_coco(scenes_data, tmp_pa
     assert not any(result.published for result in collect_results(study))
     monkeypatch.setattr(study_results, "COCO_FILE", study_results.re.compile(".*"))
     assert all(result.published for result in collect_results(study))
+
+
+def test_a_shared_job_is_wanted_only_while_a_run_needs_it():
+    study = plan_study("ltg-table1", [*PLACES, "seeds=0"])
+    assert study.to_do(lambda config: config.until) == []
+    wanted = study.to_do(lambda config: config.until or config.method == "lstm-a5")
+    assert [job.config.until for job in wanted] == ["attributes", None]
+
+
+def test_no_table_is_made_of_runs_with_other_settings(guidecap, trained, quick, tmp_path):
+    shutil.copytree(trained("fc"), tmp_path / "runs" / "fc" / "seed-0")
+    mine = study_file(tmp_path, "presets: [fc]\ncolumns: [CIDEr]")
+    command = ("study", mine, *quick, f"out={tmp_path}", "--tables-only")
+    assert "model.hidden: 16 there, 32 here" in guidecap(*command, "model.hidden=32").err
+    assert not (tmp_path / "mine.md").exists()
+    assert guidecap(*command).code == 0
 
 
 @pytest.mark.slow

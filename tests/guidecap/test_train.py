@@ -179,3 +179,11 @@ def test_a_file_may_have_an_empty_section_and_tags_with_commas(tmp_path):
     (tmp_path / "mine.yaml").write_text("preset: fc\nmodel:\n  # hidden: 8\nwandb:\n  tags: a, b\n")
     config = resolve(str(tmp_path / "mine.yaml"))
     assert (config.model, config.wandb.tags) == (resolve("fc").model, ["a", "b"])
+
+
+def test_a_finished_stage_with_only_damaged_checkpoints_is_not_started_again(guidecap, quick, run):
+    best = run.best("self_critical").read_bytes()
+    run.last("self_critical").write_bytes(b"damaged")
+    done = guidecap("train", "fc-hsg", *quick, f"out={run.path}", "trainer.max_epochs=2")
+    assert done.code == 1 and "no whole last.ckpt" in done.err
+    assert run.best("self_critical").read_bytes() == best
