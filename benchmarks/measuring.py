@@ -13,12 +13,17 @@ import torch
 SHORTEST_SAMPLE_SECONDS = 0.2
 
 
+def now() -> float:
+    """Once a GPU has done all that it was given."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
 def seconds(work: Callable[[], object]) -> float:
-    _wait_for_the_device()
-    start = time.perf_counter()
+    start = now()
     work()
-    _wait_for_the_device()
-    return time.perf_counter() - start
+    return now() - start
 
 
 def median_seconds(works: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
@@ -62,8 +67,3 @@ def gemm_peak_gflops(device: torch.device) -> float:
     if device.type == "cpu" and torch.backends.mkldnn.is_available():
         products.append(partial(torch.nn.functional.linear, left.to_mkldnn(), right))
     return 2 * size**3 / min(seconds(product) for product in products * 8) / 1e9
-
-
-def _wait_for_the_device() -> None:
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()

@@ -1,22 +1,21 @@
 """What surrounds a step: the loader, and all that `guidecap train` adds."""
 
 import json
-import statistics
-from collections.abc import Sequence
 from itertools import islice, product
 from pathlib import Path
 from string import ascii_lowercase
+from unittest.mock import patch
 
 import numpy as np
 
 from benchmarks import generated
-from benchmarks.measuring import median_seconds
+from benchmarks.measuring import median_seconds, now, seconds
 from benchmarks.workloads import LEARNING_RATE, Workloads
 from datamodules.karpathy import KarpathyDataModule
 from datamodules.preparation import prepare
-from experiments.metrics_file import read_metrics
 from experiments.recipes import resolve
 from experiments.training import train
+from lightning_modules.base import CaptioningModule
 from lightning_modules.options import DataShape
 
 LOADER_BATCH = 64
@@ -48,33 +47,36 @@ def make_dataset(folder: Path, images: int, shape: DataShape) -> Path:
 def loader_images_per_second(data: Path, rounds: int) -> float:
     """Warm, in one process."""
     loader = KarpathyDataModule(data, batch_size=LOADER_BATCH, min_count=1).train_dataloader()
-    seconds = median_seconds({"epoch": lambda: sum(1 for _ in loader)}, rounds)["epoch"]
-    return len(loader) * LOADER_BATCH / seconds
+    epoch = median_seconds({"epoch": lambda: sum(1 for _ in loader)}, rounds)["epoch"]
+    return len(loader) * LOADER_BATCH / epoch
 
 
 def training_overhead(workloads: Workloads, preset: str, data: Path, steps: int) -> dict[str, float]:
-    """A real run's steps, by its own metrics, beside bare steps on a batch of the same data."""
-    settings: Sequence[str] = [
+    """A real run's steps, in turn with bare steps of a second model on a batch of the same data."""
+    loader = KarpathyDataModule(data, batch_size=workloads.images, min_count=1).train_dataloader()
+    bare_step = workloads.step(workloads.module(preset, "cross_entropy"), next(iter(loader)))
+    bare, moments = [], []
+
+    def between_steps(*_: object) -> None:
+        moments.append(now())
+        bare.append(seconds(bare_step))
+
+    settings = [
         *workloads.settings,
         *(f"data={data}", f"out={data.parent / preset}", "until=cross_entropy", "captions.min_count=1"),
         *(f"cross_entropy.batch_size={workloads.images}", f"cross_entropy.learning_rate={LEARNING_RATE}"),
-        *("trainer.max_epochs=1", f"trainer.limit_train_batches={steps}", "wandb.mode=offline"),
-        *(f"trainer.log_every_n_steps={steps // 4}", f"trainer.accelerator={workloads.device.type}"),
+        *("trainer.max_epochs=1", f"trainer.limit_train_batches={steps}", "trainer.log_every_n_steps=10"),
+        *("wandb.mode=offline", f"trainer.accelerator={workloads.device.type}"),
     ]
-    run = train(resolve(preset, settings))
-    rates = [row["train/images_per_second"] for row in read_metrics(run.metrics) if "train/loss" in row]
-    summary = run.summary("cross_entropy")
-    assert summary
-    loader = KarpathyDataModule(data, batch_size=workloads.images, min_count=1).train_dataloader()
-    step = workloads.step(workloads.module(preset, "cross_entropy"), next(iter(loader)))
-    bare, real = (
-        median_seconds({"bare": step}, steps // 2)["bare"],
-        workloads.images / statistics.median(rates),
-    )
+    with (
+        patch.object(CaptioningModule, "on_train_batch_end", between_steps),
+        patch.object(CaptioningModule, "on_train_end", lambda _: moments.append(now())),
+    ):
+        train(resolve(preset, settings))
+    *real, epoch_end = np.diff(moments) - bare
     return {
-        "step_ms": 1000 * real,
-        "bare_ms": 1000 * bare,
-        "ratio": real / bare,
-        "rest_of_epoch_seconds": summary.seconds
-        - sum(steps // 4 * workloads.images / rate for rate in rates),
+        "ratio": float(np.sum(real) / np.sum(bare[1:])),
+        "step_ms": 1000 * float(np.mean(real)),
+        "bare_ms": 1000 * float(np.mean(bare[1:])),
+        "epoch_end_seconds": float(epoch_end),
     }
