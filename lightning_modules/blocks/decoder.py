@@ -7,9 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.batch import Captions, Images, Rows
+from datamodules.vocabulary import END, FIRST_WORD, UNKNOWN
 from lightning_modules.blocks.attention import Annotations
 from lightning_modules.blocks.lstm import State
 from lightning_modules.blocks.step_linear import StepLinear, unrolled
+
+ZIPF_EXPONENT, END_RANK, UNKNOWN_RANK = 1.2, 1.5, 6.0
 
 
 class Memory(NamedTuple):
@@ -37,6 +40,8 @@ class Decoder(nn.Module, ABC):
         self.from_word = StepLinear(embedding_width, 4 * width)
         self.to_words = StepLinear(width, vocabulary_size)
         self.dropout = nn.Dropout(dropout)
+        # Otherwise the LSTMs saturate in their first steps, to stand in for this slowly learned bias.
+        self.to_words.bias.data.copy_(_zipf_logits(vocabulary_size))
 
     @abstractmethod
     def remember(self, images: Images) -> Memory: ...
@@ -81,3 +86,10 @@ class Decoder(nn.Module, ABC):
     def _known_gates(self, memory: Memory, image: Tensor, words: Tensor) -> Tensor:
         gates = self.from_word(self.dropout(self.embed(words)))
         return gates if memory.gates is None else gates + memory.gates.index_select(0, image)
+
+
+def _zipf_logits(vocabulary_size: int) -> Tensor:
+    """A guess at each token's log-frequency, from its place in a vocabulary that is sorted by frequency."""
+    ranks = torch.arange(vocabulary_size) - FIRST_WORD + 1.0
+    ranks[END], ranks[UNKNOWN] = END_RANK, UNKNOWN_RANK
+    return (-ZIPF_EXPONENT * ranks.log()).log_softmax(dim=0)
