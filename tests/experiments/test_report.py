@@ -75,7 +75,8 @@ def test_a_long_curve_is_thinned_and_loses_its_infinities(report, runs, tmp_path
     assert all(step - 30 < value <= step for step, value, _ in points)
 
 
-def test_the_pictures_go_to_the_images_that_lead_each_order(report, runs):
+def test_the_pictures_go_to_the_images_that_lead_each_order(report, trained):
+    runs = [trained(preset, "model.init_range=1") for preset in ("fc", "soft-attention")]  # Varied captions.
     content, _, _ = report(*runs, "--pictures", 5)
 
     entries = content["entries"]

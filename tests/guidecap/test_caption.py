@@ -9,7 +9,12 @@ from experiments.errors import ExperimentError
 from experiments.evaluation import evaluate
 from guidecap import load
 
-LEARNED = ("trainer.max_epochs=10", "cross_entropy.epochs=10", "cross_entropy.learning_rate=0.05")
+LEARNED = (
+    "model.init_range=0.25",
+    "trainer.max_epochs=10",
+    "cross_entropy.epochs=10",
+    "cross_entropy.learning_rate=0.05",
+)
 
 
 @pytest.fixture(scope="module")

@@ -22,7 +22,7 @@ from lightning_modules.updown_ltg_hsg import UpDownLtgHsg
 
 pytestmark = pytest.mark.filterwarnings("ignore::pytorch_lightning.utilities.warnings.PossibleUserWarning")
 
-MODEL = ModelOptions(embedding=12, hidden=16, attention=8, dropout=0.1, standardise=True)
+MODEL = ModelOptions(embedding=12, hidden=16, attention=8, dropout=0.1, init_range=0.25, standardise=True)
 
 
 @pytest.fixture
@@ -121,7 +121,11 @@ def test_scrambling_the_held_out_references_changes_no_prediction(trained, scene
     (tmp_path / "captions.json").write_text(json.dumps(content))
     scrambled, images = tmp_path / "data", scenes_data.parent / "images"
     prepare(scrambled, captions=[tmp_path / "captions.json"], images=images, backbone="pixels", grid=2)
-    checkpoint = trained("updown-ltg-hsg", "trainer.max_epochs=3") / "self_critical" / "best.ckpt"
+    checkpoint = (
+        trained("updown-ltg-hsg", "trainer.max_epochs=3", "model.init_range=1")
+        / "self_critical"
+        / "best.ckpt"
+    )
     for split in ("val", "test"):
         true, false = (
             evaluate([checkpoint], split=split, data=data, metrics=["cider"])
