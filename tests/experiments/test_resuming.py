@@ -77,7 +77,7 @@ def fill_the_disk(*_):
     [
         pytest.param([(STEP, 2, SIGTERM), (STEP, 12, SIGUSR1), (STEP, 5, SIGINT)], id="mid-epoch"),
         pytest.param([(STEP, 3, SIGTERM), (STEP, 15, SIGUSR1), (STEP, 6, SIGINT)], id="last-batch"),
-        pytest.param([(VALIDATION, 2, SIGTERM), (VALIDATION, 17, SIGUSR1)], id="validation"),
+        pytest.param([(VALIDATION, 2, SIGTERM), (VALIDATION, 16, SIGUSR1)], id="validation"),
         pytest.param([(STAGE, 2, SIGTERM), (STAGE, 3, SIGUSR1)], id="between-stages"),
         pytest.param([(STEP, 5, SIGKILL), (VALIDATION, 2, SIGKILL), (STEP, 17, SIGKILL)], id="killed"),
         pytest.param([(SUMMARY, 1, SIGKILL), (STAGE, 4, SIGKILL)], id="killed-between-stages"),

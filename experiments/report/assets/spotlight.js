@@ -19,24 +19,38 @@ function boxOf({ grid, boxes }, region) {
   return [column / columns, row / rows, (column + 1) / columns, (row + 1) / rows];
 }
 
-/** Black with holes, to be stretched over the picture. Where boxes overlap, their weights add up. */
-function shade(explanation, levels) {
-  const [height, width] = explanation.grid ?? [MASK_SIDE, MASK_SIDE];
-  const light = new Float32Array(width * height);
+/** A grid's levels, bilinear. A browser without a GPU would enlarge it in 16 coarse steps. */
+function gridLight([rows, columns], levels) {
+  const between = (pixel, count, valueAt) => {
+    const place = Math.min(Math.max(((pixel + 0.5) * count) / MASK_SIDE - 0.5, 0), count - 1);
+    return (1 - (place % 1)) * valueAt(Math.floor(place)) + (place % 1) * valueAt(Math.ceil(place));
+  };
+  return Float32Array.from({ length: MASK_SIDE ** 2 }, (_, at) =>
+    between(Math.floor(at / MASK_SIDE), rows, (row) =>
+      between(at % MASK_SIDE, columns, (column) => levels[row * columns + column]),
+    ),
+  );
+}
+
+/** Where boxes overlap, their levels add up. */
+function boxLight(boxes, levels) {
+  const light = new Float32Array(MASK_SIDE ** 2);
   levels.forEach((level, region) => {
-    const [x0, y0, x1, y1] = boxOf(explanation, region).map((side, at) => Math.round(side * (at % 2 ? height : width)));
-    for (let y = y0; y < y1; y++) for (let x = x0; x < x1; x++) light[y * width + x] += level;
+    const [x0, y0, x1, y1] = boxes[region].map((side) => Math.round(side * MASK_SIDE));
+    for (let y = y0; y < y1; y++) for (let x = x0; x < x1; x++) light[y * MASK_SIDE + x] += level;
   });
   const brightest = Math.max(...light) || 1;
-  const pixels = new ImageData(width, height);
-  light.forEach((value, at) => (pixels.data[4 * at + 3] = 255 * (1 - DARKEST) * (1 - value / brightest)));
-  const mask = html("canvas", { width, height });
+  return light.map((value) => value / brightest);
+}
+
+/** Black with holes, to be stretched over the picture. */
+function shade({ grid, boxes }, levels) {
+  const light = grid ? gridLight(grid, levels) : boxLight(boxes, levels);
+  const pixels = new ImageData(MASK_SIDE, MASK_SIDE);
+  light.forEach((value, at) => (pixels.data[4 * at + 3] = 255 * (1 - DARKEST) * (1 - value)));
+  const mask = html("canvas", { width: MASK_SIDE, height: MASK_SIDE });
   mask.getContext("2d").putImageData(pixels, 0, 0);
-  if (!explanation.grid) return mask;
-  // Enlarged in two steps, because without a GPU one large step leaves bands.
-  const larger = html("canvas", { width: 16 * width, height: 16 * height });
-  larger.getContext("2d").drawImage(mask, 0, 0, larger.width, larger.height);
-  return larger;
+  return mask;
 }
 
 /** A canvas, and a function that redraws it: plain, or lit by one row of an explanation's `maps`. */
