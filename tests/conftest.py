@@ -94,3 +94,8 @@ def trained(quick, tmp_path_factory):
         return train(resolve(preset, [*quick, f"out={out}", *settings])).path
 
     return run
+
+
+def pytest_collection_modifyitems(items):
+    # The demo is the longest test, and would otherwise run last and alone.
+    items.sort(key=lambda item: item.path.name != "test_installing.py")
