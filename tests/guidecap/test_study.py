@@ -22,7 +22,7 @@ STUDY = """
 title: Fish & chips
 seeds: [0, 1]
 columns: [Bleu_4, CIDEr, distinct_words]
-settings: {trainer.max_epochs: 4, cross_entropy.batch_size: 4, search.length_penalty: 3}
+settings: {trainer.max_epochs: 4, cross_entropy.batch_size: 1, ltg.weight: 1}
 rows:
   - {preset: fc, name: Broken, settings: {cross_entropy.learning_rate: 1e30}}
   - {preset: ltg-soft-attention, name: Guided, published: {CIDEr: 102.3}}
