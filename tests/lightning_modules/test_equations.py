@@ -8,7 +8,7 @@ from tests.lightning_modules import equations
 from tests.lightning_modules.generated import CAPTIONS, EVERY_STAGE, batch_of, build, gradients, start
 
 
-def check(method, stage, review):
+def assert_follows_the_equations(method, stage, review):
     module, batch = start(build(method, review=review).double(), stage), batch_of()
     ours = module.losses(batch)["loss"]
     plain = equations.stage_loss(method, module, stage, batch.images, CAPTIONS, review)
@@ -18,9 +18,9 @@ def check(method, stage, review):
 
 @pytest.mark.parametrize(("method", "stage"), [each for each in EVERY_STAGE if each[1] != "self_critical"])
 def test_loss_and_gradients_are_the_papers(method, stage):
-    check(method, stage, ReviewOptions(steps=3))
+    assert_follows_the_equations(method, stage, ReviewOptions(steps=3))
 
 
 @pytest.mark.parametrize("method", ["review-net", "ltg-review-net"])
 def test_shared_review_weights_follow_the_equations(method):
-    check(method, "cross_entropy", ReviewOptions(steps=3, shared=True))
+    assert_follows_the_equations(method, "cross_entropy", ReviewOptions(steps=3, shared=True))

@@ -37,7 +37,7 @@ def take_steps(module, config, batch, steps):
     return loss
 
 
-def check_gradients(module):
+def assert_gradients_reach_the_stage(module):
     for name, parameter in module.named_parameters():
         assert parameter.requires_grad == name.startswith(f"{module.trained_in(module.stage)}."), name
         if parameter.requires_grad:
@@ -55,7 +55,7 @@ def test_every_trainable_parameter_gets_a_gradient(method, stage, bf16):
     with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
         loss = module.losses(batch_of())["loss"]
     loss.backward()
-    check_gradients(module)
+    assert_gradients_reach_the_stage(module)
 
 
 @pytest.mark.parametrize("preset", preset_names())
@@ -83,7 +83,7 @@ def test_a_paper_size_model_takes_a_step_in_every_stage(preset):
         smallest = min((each for each in module.parameters() if each.requires_grad), key=torch.numel)
         before = smallest.detach().clone()
         assert take_steps(module, config, batch, 1).isfinite()
-        check_gradients(module)
+        assert_gradients_reach_the_stage(module)
         assert not torch.equal(smallest, before)
 
 
@@ -142,7 +142,7 @@ def test_scheduled_sampling_ramps_up_and_changes_the_loss():
     mixed = module.losses(batch)
     assert mixed["words"] != forced["words"] and mixed["states"] != forced["states"]
     mixed["loss"].backward()
-    check_gradients(module)
+    assert_gradients_reach_the_stage(module)
 
 
 @pytest.mark.parametrize("use_attributes", [True, False])
