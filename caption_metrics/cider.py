@@ -6,7 +6,7 @@ the data, so a GPU does not have to wait for the host.
 """
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 ORDERS = 4
 LENGTH_SIGMA = 6.0
 SCALE = 10.0
-_LAST_KEY = np.iinfo(np.int64).max  # Ends each sorted table, so that every search lands inside it.
+_LAST_KEY = np.iinfo(np.int64).max  # Ends a sorted table, so that every search lands inside it.
 
 Ids = TypeVar("Ids", np.ndarray, Tensor)
 
@@ -43,37 +43,36 @@ class CiderD(nn.Module):
         starts = np.arange(len(words))
         ngrams = np.zeros_like(words)
         caption_ends = corpus.lengths.cumsum()
-        self.tables = nn.ModuleList()
+        self.numberings, orders = nn.ModuleList(), []
         for last in range(ORDERS):
             fits = starts + last < caption_ends[captions]
             starts, captions = starts[fits], captions[fits]
             keys, ngrams = _distinct_and_ranks(self._key(ngrams[fits], words[starts + last]))
-            self.tables.append(_NgramTable(keys, ngrams, captions, corpus))
+            self.numberings.append(_Numbering(keys))
+            orders.append(_entries(ngrams, len(keys), captions, corpus))
+        self.references = _ReferenceTable(orders)
 
     def forward(self, tokens: Tensor, lengths: Tensor, images: Tensor) -> Tensor:
         """Tokens (images, samples, time) with lengths (images, samples) -> scores (images, samples)."""
         # Captions go in the last dimension, where the short sums below vectorise: (time, captions).
         shape = lengths.shape
         tokens, lengths = tokens.flatten(0, 1).T.contiguous(), lengths.flatten()
-        images = images.long()[:, None].expand(shape).flatten()
         inside = torch.arange(len(tokens), device=tokens.device)[:, None] < lengths
         words = torch.where(inside, tokens.clamp(max=self.unseen_word), self.unseen_word)
-        bigrams = (lengths - 1).clamp(min=0).float()  # The official code's measure of length.
         # Raw ids here, because two different unseen words are not a repetition.
         same_ngram = ((tokens[:, None] == tokens) & inside).float()  # (time, time, captions)
 
-        ngrams, may_match = torch.zeros_like(words), inside
-        score = torch.zeros_like(bigrams)
-        for last, table in enumerate(self.tables):
-            assert isinstance(table, _NgramTable)
-            ngrams = table.number(self._key(ngrams, words[last:]))
-            counts = same_ngram.sum(1) * inside[last:]
-            similarity, matched = table.similarity(ngrams, counts, may_match, bigrams, images)
-            score = score + similarity
+        numbers = words.new_zeros(ORDERS, *words.shape, dtype=torch.int32)
+        counts = same_ngram.new_zeros(numbers.shape)
+        ngrams = torch.zeros_like(words)
+        for last, numbering in enumerate(self.numberings):
+            numbers[last, last:] = ngrams = numbering(self._key(ngrams, words[last:]))
+            counts[last, last:] = same_ngram.sum(1)
             # A longer n-gram is two overlapping shorter ones.
-            same_ngram = same_ngram[:-1, :-1] * same_ngram[1:, 1:]
-            ngrams, may_match = ngrams[:-1], matched[:-1] & matched[1:]
-        return score.view(shape) * (SCALE / ORDERS)
+            ngrams, same_ngram = ngrams[:-1], same_ngram[:-1, :-1] * same_ngram[1:, 1:]
+        bigrams = (lengths - 1).clamp(min=0).float()  # The official code's measure of length.
+        images = images.long()[:, None].expand(shape).flatten()
+        return SCALE * self.references(numbers, counts * inside, bigrams, images).mean(0).view(shape)
 
     def _key(self, prefixes: Ids, last_words: Ids) -> Ids:
         return prefixes * (self.unseen_word + 1) + last_words
@@ -85,80 +84,125 @@ class _Corpus:
     references: np.ndarray  # (images,)
 
 
-class _NgramTable(nn.Module):
-    """The n-grams of one order, and one entry for each n-gram of each reference.
+class _Entries(NamedTuple):
+    """One order's entries: one for each n-gram of each reference, sorted by image, then n-gram.
 
-    Entries are sorted by image, then n-gram, so the references that share an n-gram are neighbours.
+    Each image's entries end with a weightless one for the unseen n-gram, at which every search stops.
     """
 
+    ngrams: np.ndarray
+    counts: np.ndarray
+    weights: np.ndarray
+    bigrams: np.ndarray
+    sizes: np.ndarray  # (images,) how many entries
+    squared_idf: np.ndarray  # (n-grams,)
+    most_sharing: int  # the most references of one image that have the same n-gram
+
+
+class _Numbering(nn.Module):
+    """One order's keys to their ranks. Unseen n-grams all get the number after the last."""
+
     keys: Tensor
-    squared_idf: Tensor
-    entry_keys: Tensor
-    entry_counts: Tensor
-    entry_weights: Tensor
-    entry_bigrams: Tensor
 
-    def __init__(self, keys: np.ndarray, ngrams: np.ndarray, captions: np.ndarray, corpus: _Corpus) -> None:
+    def __init__(self, keys: np.ndarray) -> None:
         super().__init__()
-        self.unseen = len(keys)
-        image_of = np.repeat(np.arange(len(corpus.references)), corpus.references)
-        first_caption = corpus.references.cumsum() - corpus.references
-        most = int(corpus.references.max())
+        self.register_buffer("keys", torch.from_numpy(np.append(keys, _LAST_KEY)), persistent=False)
 
-        # One sort of (image, n-gram, which of the image's references) both counts and orders the entries.
-        images = image_of[captions]
-        triples = (images * (self.unseen + 1) + ngrams) * most + captions - first_caption[images]
-        triples, counts = np.unique(triples, return_counts=True)
-        entry_keys, captions = np.divmod(triples, most)
-        images, ngrams = np.divmod(entry_keys, self.unseen + 1)
-        captions += first_caption[images]
-
-        firsts = np.flatnonzero(np.diff(entry_keys, prepend=-1))
-        self.window = int(np.diff(firsts, append=len(entry_keys)).max(initial=1))
-        frequencies = np.bincount(ngrams[firsts], minlength=self.unseen + 1)
-        squared_idf = np.log(len(corpus.references) / frequencies.clip(min=1)) ** 2
-        norms = np.sqrt(np.bincount(captions, counts**2 * squared_idf[ngrams], minlength=len(image_of)))
-        caption_weights = 1 / (np.where(norms > 0, norms, 1) * corpus.references[image_of])
-        bigrams = (corpus.lengths - 1).clip(min=0)
-
-        self._keep("keys", keys, np.int64, _LAST_KEY)
-        self._keep("squared_idf", squared_idf, np.float32)
-        self._keep("entry_keys", entry_keys, np.int64, _LAST_KEY)
-        self._keep("entry_counts", counts, np.float32)
-        self._keep("entry_weights", counts * caption_weights[captions], np.float32)
-        self._keep("entry_bigrams", bigrams[captions], np.float32)
-
-    def _keep(self, name: str, values: np.ndarray, dtype: type, padding: int = 0) -> None:
-        padded: np.ndarray = np.full(len(values) + self.window, padding, dtype)
-        padded[: len(values)] = values
-        self.register_buffer(name, torch.from_numpy(padded), persistent=False)
-
-    def number(self, keys: Tensor) -> Tensor:
+    def forward(self, keys: Tensor) -> Tensor:
         places = torch.searchsorted(self.keys, keys)
-        return torch.where(_look_up(self.keys, places) == keys, places, self.unseen)
+        return places.masked_fill_(_look_up(self.keys, places) != keys, len(self.keys) - 1)
 
-    def similarity(
-        self, ngrams: Tensor, counts: Tensor, may_match: Tensor, bigrams: Tensor, images: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The clipped, length-penalised cosine averaged over references, and which n-grams any of them has.
 
-        `counts` says how often the n-gram at each position occurs in its caption. Sums run over
-        positions instead of distinct n-grams, so each term is divided by that count.
+class _ReferenceTable(nn.Module):
+    """The entries of all orders, one order after another, so that they are scored together."""
+
+    ngrams: Tensor
+    counts: Tensor
+    weights: Tensor
+    bigrams: Tensor
+    squared_idf: Tensor
+    first_idf: Tensor  # (orders, 1, 1)
+    first_entry: Tensor  # (orders, 1, images)
+    last_entry: Tensor
+
+    def __init__(self, orders: list[_Entries]) -> None:
+        super().__init__()
+        sizes = np.stack([order.sizes for order in orders])[:, None]
+        ends = sizes.cumsum().reshape(sizes.shape)
+        distinct = np.array([len(order.squared_idf) for order in orders])[:, None, None]
+        self.halvings = int(sizes.max() - 1).bit_length()
+        self.most_sharing = max(order.most_sharing for order in orders)
+        tables = {
+            name: np.concatenate([getattr(order, name) for order in orders])
+            for name in ("ngrams", "counts", "weights", "bigrams", "squared_idf")
+        }
+        places = {
+            "first_idf": distinct.cumsum(0) - distinct,
+            "first_entry": ends - sizes,
+            "last_entry": ends - 1,
+        }
+        for name, table in (tables | {name: places[name].astype(np.int32) for name in places}).items():
+            self.register_buffer(name, torch.from_numpy(table), persistent=False)
+
+    def forward(self, ngrams: Tensor, counts: Tensor, bigrams: Tensor, images: Tensor) -> Tensor:
+        """The clipped, length-penalised cosines (orders, captions), averaged over references.
+
+        `counts`, like `ngrams`, is (orders, time, captions), and says how often the n-gram at each position
+        occurs in its caption. Sums run over positions instead of distinct n-grams, so each term is divided
+        by that count.
         """
-        # Hopeless searches all get one key, which keeps them in the cache.
-        keys = torch.where(may_match, images * (self.unseen + 1) + ngrams, -1)  # (time, captions)
-        offsets = torch.arange(self.window, device=keys.device)[:, None, None]
-        entries = torch.searchsorted(self.entry_keys, keys) + offsets  # (references, time, captions)
-        matched = _look_up(self.entry_keys, entries) == keys
-        shared = _look_up(self.entry_counts, entries).clamp_(max=counts).mul_(matched)
-        gap = _look_up(self.entry_bigrams, entries).sub_(bigrams)
+        entries = self._neighbours(ngrams, images)  # (references, orders, time, captions)
+        # One where the numbers are equal and otherwise zero, in arithmetic, which a CPU vectorises.
+        matched = _look_up(self.ngrams, entries).sub_(ngrams).abs_().clamp_(max=1).neg_().add_(1).float()
+        shared = _look_up(self.counts, entries).clamp_(max=counts).mul_(matched)
+        gap = _look_up(self.bigrams, entries).sub_(bigrams)
         penalty = gap.square_().mul_(-0.5 / LENGTH_SIGMA**2).exp_()
-        overlap = shared.mul_(_look_up(self.entry_weights, entries)).mul_(penalty).sum(0)
+        overlap = shared.mul_(_look_up(self.weights, entries)).mul_(penalty).sum(0)
 
-        squared_idf = _look_up(self.squared_idf, ngrams)
-        product = (overlap * squared_idf / counts.clamp(min=1)).sum(0)
-        norm = (counts * squared_idf).sum(0).sqrt()
-        return product / torch.where(norm > 0, norm, 1), matched[0]
+        squared_idf = _look_up(self.squared_idf, ngrams + self.first_idf)
+        product = (overlap * squared_idf / counts.clamp(min=1)).sum(1)
+        norm = (counts * squared_idf).sum(1).sqrt()
+        return product / torch.where(norm > 0, norm, 1)
+
+    def _neighbours(self, ngrams: Tensor, images: Tensor) -> Tensor:
+        """The entries in which the references may have each n-gram, by halving only its image's own."""
+        place, last = self.first_entry[..., images].expand_as(ngrams), self.last_entry[..., images]
+        for step in (2**power for power in reversed(range(self.halvings))):
+            probed = _look_up(self.ngrams, (place + (step - 1)).minimum(last))
+            place = place.add((ngrams - probed).clamp_(0, 1), alpha=step)
+        offsets = torch.arange(self.most_sharing, dtype=place.dtype, device=place.device)
+        return (place + offsets.view(-1, 1, 1, 1)).minimum(last)
+
+
+def _entries(ngrams: np.ndarray, unseen: int, captions: np.ndarray, corpus: _Corpus) -> _Entries:
+    image_of = np.repeat(np.arange(len(corpus.references)), corpus.references)
+    first_caption = corpus.references.cumsum() - corpus.references
+    most = int(corpus.references.max())
+
+    # One sort of (image, n-gram, which of the image's references) both counts and orders the entries.
+    images = image_of[captions]
+    triples = (images * (unseen + 1) + ngrams) * most + captions - first_caption[images]
+    triples, counts = np.unique(triples, return_counts=True)
+    pairs, captions = np.divmod(triples, most)
+    images, ngrams = np.divmod(pairs, unseen + 1)
+    captions += first_caption[images]
+
+    firsts = np.flatnonzero(np.diff(pairs, prepend=-1))
+    frequencies = np.bincount(ngrams[firsts], minlength=unseen + 1)
+    squared_idf = np.log(len(corpus.references) / frequencies.clip(min=1)) ** 2
+    norms = np.sqrt(np.bincount(captions, counts**2 * squared_idf[ngrams], minlength=len(image_of)))
+    caption_weights = 1 / (np.where(norms > 0, norms, 1) * corpus.references[image_of])
+    sizes = np.bincount(images, minlength=len(corpus.references))
+    ends = sizes.cumsum()
+    return _Entries(
+        np.insert(ngrams.astype(np.int32), ends, unseen),
+        np.insert(counts.astype(np.float32), ends, 0),
+        np.insert((counts * caption_weights[captions]).astype(np.float32), ends, 0),
+        np.insert((corpus.lengths - 1).clip(min=0).astype(np.float32)[captions], ends, 0),
+        sizes + 1,
+        squared_idf.astype(np.float32),
+        int(np.diff(firsts, append=len(pairs)).max(initial=1)),
+    )
 
 
 def _distinct_and_ranks(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
