@@ -22,11 +22,15 @@ def train(
     end_with_parent()
     from callbacks.preemption import Interrupted
     from experiments import training
-    from experiments.devices import is_first_process
+    from experiments.allocator import keep_freed_memory
+    from experiments.devices import best_device, is_first_process
     from experiments.recipes import resolve
 
+    config = resolve(preset, settings or [])
+    if "cpu" in (config.trainer.accelerator, best_device().type):
+        keep_freed_memory()
     try:
-        training.train(resolve(preset, settings or []))
+        training.train(config)
     except Interrupted as stop:
         # Only one rank fails, or Lightning and srun would kill it for another's failure as it tidies up.
         if is_first_process():
