@@ -67,11 +67,14 @@ def print_estimates(key: str, systems: Sequence[tuple[str, int, "Estimate", "Dif
     for name, runs, score, difference in systems:
         rows.append([name, str(runs), *cells(score, ".1f")])
         if difference:
-            p_value = "<0.001" if difference.p_value < 0.001 else f"{difference.p_value:.3f}"
             mark = "*" if difference.significant else ""
-            rows.append(["  difference", "", *cells(difference, "+.1f"), mark + p_value])
+            rows.append(["  difference", "", *cells(difference, "+.1f"), mark + p_text(difference.p_value)])
     headings = [f"{LABELS[key]} ×100", "Runs", "Score", "95% interval"]
     print_table(headings + ["Images only", "Seeds only"] * seeded + ["p"] * tested, rows)
+
+
+def p_text(p_value: float) -> str:
+    return "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
 
 
 def print_skipped(reasons: Iterable[tuple[str, str]]) -> None:

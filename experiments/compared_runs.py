@@ -94,11 +94,14 @@ def scored_file(
 
 def _settings(folder: RunFolder, stage: str | None) -> dict[str, Any]:
     """What shaped the evaluated checkpoint."""
+    from experiments.settings import later_keys, matching  # It imports torch.
+
     record = folder.record()
     trained = [name for name in record.stages if folder.best(name).exists()]
     stage = stage or trained[-1]
-    later = record.stages[record.stages.index(stage) + 1 :]
-    settings = {key: value for key, value in _with_borrowed(folder).items() if _section(key) not in later}
+    settings = _with_borrowed(folder)
+    later = matching(settings, later_keys(record.stages, stage))
+    settings = {key: value for key, value in settings.items() if key not in later}
     return settings | {"stage": stage, "dataset": record.fingerprint[:12]}
 
 

@@ -1,6 +1,6 @@
 """Which settings shape a run's result, and so decide what may be resumed or shared."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from experiments.config import Config
@@ -49,11 +49,22 @@ def structure(settings: Flat, stage: str) -> Flat:
 
 def upstream_settings(config: Config, stage: str) -> Flat:
     """What shapes a stage before cross-entropy, apart from the seed."""
-    settings = shaping_settings(config)
     if stage == "attributes":
-        return matching(settings, (*ATTRIBUTE_MODEL, *TRAINER, "attributes.*"))
-    later = matching(settings, ("seed", "cross_entropy.*", "self_critical.*", "hsg.*_weight"))
+        return matching(shaping_settings(config), (*ATTRIBUTE_MODEL, *TRAINER, "attributes.*"))
+    return settings_until(config, stage)
+
+
+def settings_until(config: Config, stage: str) -> Flat:
+    """What shapes the result of `stage`, apart from the seed."""
+    settings = shaping_settings(config)
+    later = matching(settings, ("seed", *later_keys(stages_of(config), stage)))
     return {key: value for key, value in settings.items() if key not in later}
+
+
+def later_keys(stages: Sequence[str], stage: str) -> list[str]:
+    """Patterns for the settings that only the stages after `stage` read."""
+    later = stages[stages.index(stage) + 1 :]
+    return [pattern for name in later for pattern in (f"{name}.*", f"hsg.{name}_weight")]
 
 
 def matching(values: Flat, patterns: Iterable[str]) -> Flat:

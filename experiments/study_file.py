@@ -17,6 +17,7 @@ STUDIES = Path(__file__).with_name("studies")
 SCORES = {"Bleu_1": "bleu", "Bleu_2": "bleu", "Bleu_3": "bleu", "Bleu_4": "bleu"}
 SCORES |= {"METEOR": "meteor", "ROUGE_L": "rouge", "CIDEr": "cider", "SPICE": "spice"}
 STATISTICS = ("distinct_words", "mean_length", "copied_share", "dangling_share")
+OF_TRAINING = ("val_cider", "minutes")
 
 
 @dataclass
@@ -25,7 +26,9 @@ class Row:
     name: str = ""
     settings: dict[str, Any] = field(default_factory=dict)
     stage: str | None = None
+    seeds: list[int] | None = None  # by default the study's
     ensemble: bool = False
+    against: list[str] = field(default_factory=list)  # the names of its controls
     published: dict[str, float] = field(default_factory=dict)
 
 
@@ -63,14 +66,26 @@ def read_study(name: str) -> tuple[str, StudyFile]:
     if study.split not in ("val", "test") or (study.beam is not None and study.beam < 1):
         raise ExperimentError(f"{path}: split must be val or test, and beam at least 1.")
     for column in study.columns:
-        if column not in (known := [*SCORES, *STATISTICS]):
+        if column not in (known := [*SCORES, *STATISTICS, *OF_TRAINING]):
             raise ExperimentError(f"{path}: there is no column {column}. Choose among {', '.join(known)}.")
     grid = {
         key: values if isinstance(values, list) else [values] for key, values in flatten(study.grid).items()
     }
     points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
     rows = [_written_out(row, point, path) for row in rows for point in points]
+    _check_controls(rows, path)
     return path.stem, replace(study, rows=rows, settings=checked(flatten(study.settings), str(path)))
+
+
+def _check_controls(rows: list[Row], path: Path) -> None:
+    names = [row.name for row in rows]
+    for row in rows:
+        for control in row.against:
+            if names.count(control) != 1 or control == row.name:
+                raise ExperimentError(
+                    f"{path}: {row.name} is against {control!r}, which must name one other row."
+                    + ("" if control in names else nearest(control, names))
+                )
 
 
 def _typed(path: Path) -> StudyFile:
@@ -95,6 +110,7 @@ def _written_out(row: Row, point: dict[str, Any], path: Path) -> Row:
         row,
         preset=row.preset if row.preset in preset_names() else _beside(path, row.preset),
         name=" ".join([name, *_words(point), *(["(ensemble)"] if row.ensemble and not row.name else [])]),
+        against=[" ".join([control, *_words(point)]) for control in row.against],
         settings=checked(own | point, str(path)),
     )
 

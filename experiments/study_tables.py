@@ -1,11 +1,14 @@
-"""A study's table as Markdown, LaTeX and CSV."""
+"""A study's tables as Markdown, LaTeX and CSV."""
 
 import csv
 import io
 import re
 import statistics
 from collections.abc import Callable
+from itertools import zip_longest
+from typing import Any
 
+from caption_metrics.tables import p_text
 from datamodules.atomic import write_text
 from experiments.study import Study
 from experiments.study_file import SCORES
@@ -17,6 +20,8 @@ HEADINGS = {f"Bleu_{order}": f"BLEU-{order}" for order in range(1, 5)} | {
     "mean_length": "Mean length",
     "copied_share": "Copied %",
     "dangling_share": "Dangling %",
+    "val_cider": "Greedy val CIDEr",
+    "minutes": "Minutes",
 }
 LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -32,15 +37,22 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "λ": r"$\lambda$",
     "–": "--",
 }
+DIFFERENCES_NOTE = (
+    "Each interval covers the choice of images, and of seeds where a system has several. "
+    "None is corrected for the number of rows."
+)
 
 
 def write_tables(study: Study, results: list[RowResult]) -> str:
     """Returns the Markdown."""
-    cells, note = _cells(study, results), _note(study, results)
-    markdown = _markdown(study.file.title or study.name, cells, note)
+    tables = [(study.file.title or study.name, _cells(study, results), _note(study, results))]
+    if differences := _differences(results):
+        tables.append(("Differences in CIDEr", _difference_cells(differences), DIFFERENCES_NOTE))
+        write_text(study.out / f"{study.name}-differences.csv", _csv(differences))
+    markdown = "\n".join(_markdown(*table) for table in tables)
     write_text(study.out / f"{study.name}.md", markdown)
-    write_text(study.out / f"{study.name}.tex", _latex(study.file.title or study.name, cells, note))
-    write_text(study.out / f"{study.name}.csv", _csv(study, results))
+    write_text(study.out / f"{study.name}.tex", "\n".join(_latex(*table) for table in tables))
+    write_text(study.out / f"{study.name}.csv", _csv(_score_rows(results)))
     return markdown
 
 
@@ -74,6 +86,39 @@ def _cells(study: Study, results: list[RowResult]) -> list[list[str]]:
                 [f"{heading} (paper)", *("–" if each is None else f"{each:.1f}" for each in figures)]
             )
     return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _differences(results: list[RowResult]) -> list[dict[str, Any]]:
+    seeds, rows = {result.name: result.seeds for result in results}, []
+    for result in results:
+        for control, found in result.differences.items():
+            figures = (
+                [100 * each for each in (found.value, *found.interval)] + [found.p_value] if found else []
+            )
+            rows.append(
+                {
+                    "system": result.name,
+                    "against": control,
+                    "seeds": result.seeds,
+                    "their_seeds": seeds[control],
+                }
+                | dict(zip_longest(("difference", "low", "high", "p"), (round(each, 4) for each in figures)))
+            )
+    return rows
+
+
+def _difference_cells(differences: list[dict[str, Any]]) -> list[list[str]]:
+    cells = [["System", "Against", "Seeds", "Difference", "95% interval", "p"]]
+    for row in differences:
+        figures = ["–"] * 3
+        if row["p"] is not None:
+            figures = [
+                f"{row['difference']:+.1f}",
+                f"{row['low']:+.1f}, {row['high']:+.1f}",
+                p_text(row["p"]),
+            ]
+        cells.append([row["system"], row["against"], f"{row['seeds']}, {row['their_seeds']}", *figures])
+    return cells
 
 
 def _spread(values: list[float]) -> str:
@@ -116,20 +161,26 @@ def _aligned(cells: list[list[str]], escape: Callable[[str], str]) -> list[list[
     return [[row[0].ljust(first), *map(str.rjust, row[1:], others)] for row in rows]
 
 
-def _csv(study: Study, results: list[RowResult]) -> str:
+def _score_rows(results: list[RowResult]) -> list[dict[str, Any]]:
     rows = []
     for result in results:
-        # A spreadsheet would run a name that starts like a formula.
-        name = f"'{result.name}" if result.name.lstrip().startswith(("=", "+", "-", "@")) else result.name
-        row: dict[str, object] = {"system": name, "seeds": result.seeds}
+        row: dict[str, object] = {"system": result.name, "seeds": result.seeds}
         for column, values in result.values.items():
             row[f"{column}_mean"] = round(statistics.mean(values), 4) if values else None
             row[f"{column}_sd"] = round(statistics.stdev(values), 4) if len(values) > 1 else None
             if any(column in each.published for each in results):
                 row[f"{column}_paper"] = result.published.get(column)
         rows.append(row)
+    return rows
+
+
+def _csv(rows: list[dict[str, Any]]) -> str:
+    def cell(value: object) -> object:
+        # A spreadsheet would run a name that starts like a formula.
+        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
+
     text = io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]))
     writer.writeheader()
-    writer.writerows(rows)
+    writer.writerows({key: cell(value) for key, value in row.items()} for row in rows)
     return text.getvalue()

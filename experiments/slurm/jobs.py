@@ -62,7 +62,7 @@ def train_jobs(arguments: list[str], resources: Resources, data_is_due: bool) ->
 def study_jobs(arguments: list[str], resources: Resources, data_is_due: bool, tables_only: bool) -> list[Job]:
     """The shared stages, then an array of runs for each of them, then the table."""
     study, checker = plan_study(arguments[1], arguments[2:]), _Checker(resources, data_is_due)
-    logs, paths = study.out / "slurm", [study.out, *_named_paths(arguments)]
+    logs, paths = study.out / "slurm", [study.out, study.records or study.out, *_named_paths(arguments)]
     for run in (*study.shared, *study.runs):
         paths += _inputs(run.config, run.train[:2])
     to_do = [] if tables_only else study.to_do(checker.has_work)

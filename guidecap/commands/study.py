@@ -9,16 +9,21 @@ log = logging.getLogger(__name__)
 
 
 def study(
-    name: Annotated[str, typer.Argument(help="ltg-table1 to ltg-table5, hsg-table1, or your own YAML file.")],
+    name: Annotated[
+        str, typer.Argument(help="ltg-table1 to ltg-table5, hsg-table1, flickr8k, or your own YAML file.")
+    ],
     settings: Annotated[
         list[str] | None,
         typer.Argument(
-            help="data=DATASET out=FOLDER, then seeds=0,1,2 or any key of `train`, for every run."
+            help="data=DATASET out=FOLDER, then seeds=0,1,2, records=FOLDER or any key of `train`."
         ),
     ] = None,
     tables_only: Annotated[
         bool, typer.Option("--tables-only", help="Train nothing: write the tables from what has finished.")
     ] = False,
+    jobs: Annotated[
+        int, typer.Option(min=1, help="Runs to train at once, for a CPU with several cores.")
+    ] = 1,
 ) -> None:
     """Train and score presets × settings × seeds, and write the table. The same command resumes."""
     from callbacks.preemption import Interrupted
@@ -27,17 +32,18 @@ def study(
     from experiments.study_running import run_jobs, unfinished_jobs
     from experiments.study_tables import write_tables
 
-    plan = plan_study(name, settings or [])
+    plan = plan_study(name, settings or [], needs_data=not tables_only)
     to_do = unfinished_jobs(plan)
     try:
-        failed = [] if tables_only else run_jobs(plan, to_do)
+        failed = [] if tables_only else run_jobs(plan, to_do, jobs)
     except Interrupted as stop:
         log.info("Stopped by %s. The same command resumes the study.", stop)
         raise typer.Exit(stop.exit_status) from stop
     results = collect_results(plan)
     print(write_tables(plan, results), end="")
     log.info("Wrote %s.md, .tex and .csv.", plan.out / plan.name)
-    if lacking := failed or [result.name for result in results if result.seeds < len(plan.file.seeds)]:
+    rows = zip(plan.file.rows, results, strict=True)
+    if lacking := failed or [row.name for row, result in rows if result.seeds < len(row.seeds or ())]:
         raise ExperimentError(
             f"The table is incomplete. {'Failed' if failed else 'Unfinished'}: {'; '.join(lacking)}."
         )

@@ -60,6 +60,18 @@ def test_a_grid_multiplies_presets_settings_and_seeds(tmp_path):
     assert len(study.shared) == 2  # A teacher for each width, whatever λ.
 
 
+def test_every_row_gets_its_first_seed_before_any_gets_a_second(tmp_path):
+    mine = study_file(tmp_path, "seeds: [5, 2]\nrows: [{preset: fc}, {preset: updown, seeds: [7]}]")
+    assert [job.name for job in plan_study(mine, PLACES).runs] == ["fc/seed-5", "updown/seed-7", "fc/seed-2"]
+    assert [job.name for job in plan_study(mine, [*PLACES, "seeds=1"]).runs] == ["fc/seed-1", "updown/seed-1"]
+
+
+def test_a_row_meets_its_control_at_the_same_point_of_the_grid(tmp_path):
+    text = "rows: [{preset: fc}, {preset: fc-hsg, against: [fc]}]\ngrid: {model.hidden: [8, 16]}"
+    rows = plan_study(study_file(tmp_path, text), PLACES).file.rows
+    assert [row.against for row in rows] == [[], [], ["fc model.hidden=8"], ["fc model.hidden=16"]]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -70,6 +82,9 @@ def test_a_grid_multiplies_presets_settings_and_seeds(tmp_path):
         ("presets: [fc]\ngrid: {model.hiden: [1]}", "Did you mean model.hidden"),
         ("presets: [fc]\ncolumns: [cider]", "no column cider"),
         ("rows: [{preset: fc-hsg, stage: teacher}]", "no teacher stage to score"),
+        ("rows: [{preset: fc, seeds: []}]", "different numbers"),
+        ("rows: [{preset: updown}, {preset: fc, against: [updwn]}]", "Did you mean updown"),
+        ("rows: [{preset: fc, against: [fc]}]", "must name one other row"),
     ],
 )
 def test_a_wrong_study_is_refused(tmp_path, text, message):
@@ -133,7 +148,7 @@ def test_no_table_is_made_of_runs_with_other_settings(guidecap, trained, quick, 
 @pytest.mark.slow
 def test_a_study_survives_a_failed_run_and_a_signal_and_skips_what_is_finished(guidecap, quick, tmp_path):
     settings = [setting for setting in quick if "max_epochs" not in setting]
-    arguments = ["study", study_file(tmp_path, STUDY), *settings, f"out={tmp_path / 'out'}"]
+    arguments = ["study", study_file(tmp_path, STUDY), *settings, f"out={tmp_path / 'out'}", "--jobs=2"]
     command = [Path(sys.executable).with_name("guidecap"), *arguments]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if line.startswith("attributes epoch 1/4: val"))
