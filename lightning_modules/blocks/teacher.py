@@ -18,7 +18,7 @@ class CaptionEncoder(nn.Module):
         self.from_word = nn.Linear(embedding, 4 * width)
         self.word_lstm = Lstm(width)
         self.query = nn.Linear(width, embedding)
-        self.key = nn.Linear(region_width, embedding)
+        self.key = nn.Linear(region_width, embedding, bias=False)  # The softmax would cancel a bias.
         self.from_gated_word = nn.Linear(embedding, 4 * width)
         self.caption_lstm = Lstm(width)
 

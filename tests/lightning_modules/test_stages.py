@@ -20,9 +20,6 @@ from tests.lightning_modules.generated import (
     start,
 )
 
-# It adds the same to every region's score, which the softmax over regions takes away again.
-WITHOUT_EFFECT = "teacher.encoder.key.bias"
-
 
 def take_steps(module, config, batch, steps):
     trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
@@ -42,7 +39,7 @@ def assert_gradients_reach_the_stage(module):
         assert parameter.requires_grad == name.startswith(f"{module.trained_in(module.stage)}."), name
         if parameter.requires_grad:
             assert parameter.grad is not None and parameter.grad.isfinite().all(), name
-            assert parameter.grad.any() or name == WITHOUT_EFFECT, name
+            assert parameter.grad.any(), name
         else:
             assert parameter.grad is None, name
 
