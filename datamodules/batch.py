@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from datamodules.dataset import Features
+from datamodules.features.record import Features
 from datamodules.vocabulary import END
 
 
@@ -29,6 +29,10 @@ class Images(NamedTuple):
         mask = np.arange(counts.max()) < counts[:, None]
         pooled = np.stack([image.pooled for image in features])
         return Images(torch.from_numpy(regions), torch.from_numpy(mask), torch.from_numpy(pooled))
+
+    def on(self, device: torch.device) -> "Images":
+        """Stored features, which have no attributes yet, on another device."""
+        return Images(self.regions.to(device), self.mask.to(device), self.pooled.to(device))
 
 
 class Rows(NamedTuple):

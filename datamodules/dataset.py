@@ -17,8 +17,6 @@ from datamodules.store.index import INDEX_ROW, fingerprint_of
 from datamodules.store.manifest import IMAGES, INDEX, MANIFEST, Manifest, checksum_of, damaged
 from datamodules.store.reader import ShardReader, reader_of
 
-__all__ = ["Dataset", "Features", "ImageRecord", "Manifest"]
-
 
 @dataclass(frozen=True, slots=True)
 class ImageRecord:

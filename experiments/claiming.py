@@ -12,7 +12,7 @@ from experiments.errors import ExperimentError
 from experiments.methods import stages_of
 from experiments.provenance import describe_launch, in_words
 from experiments.run_folder import RunFolder, RunRecord
-from experiments.settings import borrowed_stages, differences, shaping_settings
+from experiments.settings import borrowed_stages, differences, matching, shaping_settings
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +89,7 @@ def record_launch(folder: RunFolder, config: Config, fingerprint: str) -> None:
             settings=settings,
             launches=[*(old.launches if old else []), launch],
             source_ids=_source_ids(config) | (old.source_ids if old else {}),
+            borrowed=old.borrowed if old else _borrowed_settings(config),
         )
     )
     write_text(folder.config, yaml.safe_dump(_as_run(config, settings), sort_keys=False, allow_unicode=True))
@@ -109,6 +110,16 @@ def _source_ids(config: Config) -> dict[str, str]:
     paths = {f"{stage}.source": config.stage(stage).source for stage in borrowed_stages(config)}
     sources = {key: RunFolder(path) for key, path in paths.items() if path}
     return {key: source.record().id for key, source in sources.items() if RunFolder.holds_run(source.path)}
+
+
+def _borrowed_settings(config: Config) -> dict:
+    settings: dict = {}
+    borrowed = borrowed_stages(config)
+    for count, stage in reversed(list(enumerate(borrowed, start=1))):
+        if source := config.stage(stage).source:
+            theirs = RunFolder(source).record().trained_with
+            settings |= matching(theirs, [f"{name}.*" for name in borrowed[:count]])
+    return settings
 
 
 def _built_upon(folder: RunFolder, stages: list[str]) -> list[str]:

@@ -94,33 +94,10 @@ def scored_file(
 
 def _settings(folder: RunFolder, stage: str | None) -> dict[str, Any]:
     """What shaped the evaluated checkpoint."""
-    from experiments.settings import later_keys, matching  # It imports torch.
+    from experiments.settings import later_keys, without  # It imports torch.
 
     record = folder.record()
     trained = [name for name in record.stages if folder.best(name).exists()]
     stage = stage or trained[-1]
-    settings = _with_borrowed(folder)
-    later = matching(settings, later_keys(record.stages, stage))
-    settings = {key: value for key, value in settings.items() if key not in later}
+    settings = without(record.trained_with, later_keys(record.stages, stage))
     return settings | {"stage": stage, "dataset": record.fingerprint[:12]}
-
-
-def _with_borrowed(folder: RunFolder, visited: tuple[Path, ...] = ()) -> dict[str, Any]:
-    """Puts how a borrowed stage was trained in place of where it came from.
-
-    Seeds are then one system whether they share a teacher or each has its own.
-    """
-    record = folder.record()
-    settings = dict(record.settings)
-    for last, stage in reversed(list(enumerate(record.stages))):
-        origin = settings.pop(f"{stage}.source", None)
-        if origin and RunFolder.holds_run(origin) and Path(origin) not in visited:
-            theirs = _with_borrowed(RunFolder(origin), (*visited, Path(origin)))
-            settings |= {key: theirs[key] for key in theirs if _section(key) in record.stages[: last + 1]}
-        elif origin:
-            settings[f"{stage}.source"] = origin
-    return settings
-
-
-def _section(key: str) -> str:
-    return key.partition(".")[0]

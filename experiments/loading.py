@@ -103,7 +103,7 @@ def load_model(run: Path, stage: str | None = None, device: str | torch.device |
 def describe(models: Sequence[TrainedModel], images: Images, search: Search) -> list[list[str]]:
     """Each image's `n_best` captions. Several models decode as an ensemble."""
     first = models[0]
-    images = Images(*(part.to(first.module.device) for part in (images.regions, images.mask, images.pooled)))
+    images = images.on(first.module.device)
     readings: list[WordModel] = [model.module(images) for model in models]
     decoded = search(readings[0] if len(models) == 1 else Ensemble(readings), first.module.shape.max_length)
     return [

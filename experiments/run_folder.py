@@ -1,12 +1,12 @@
 """The layout of a run folder, and its small records."""
 
-import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from datamodules.atomic import write_json
 from experiments.errors import ExperimentError
+from experiments.versioned_json import read_versioned
 
 FORMAT_VERSION = 1
 RECORD = "run.json"
@@ -21,7 +21,17 @@ class RunRecord:
     settings: dict[str, Any]
     launches: list[dict[str, Any]] = field(default_factory=list)
     source_ids: dict[str, str] = field(default_factory=dict)  # by `STAGE.source`, so that a source may move
+    borrowed: dict[str, Any] = field(default_factory=dict)  # the settings that trained the borrowed stages
     format_version: int = FORMAT_VERSION
+
+    @property
+    def trained_with(self) -> dict[str, Any]:
+        """Has how a borrowed stage was trained in place of where it came from.
+
+        Seeds are then one system whether they share a teacher or each has its own.
+        """
+        sources = {f"{stage}.source" for stage in self.stages}
+        return {key: value for key, value in self.settings.items() if key not in sources} | self.borrowed
 
 
 @dataclass
@@ -53,7 +63,7 @@ class RunFolder:
         if not self.holds_run(self.path):
             problem = f"it has no {RECORD}" if self.path.exists() else "it does not exist"
             raise ExperimentError(f"{self.path} is not a run: {problem}. Give the out= of `guidecap train`.")
-        return _read(self.path / RECORD, RunRecord)
+        return read_versioned(self.path / RECORD, RunRecord, FORMAT_VERSION)
 
     def write_record(self, record: RunRecord) -> None:
         write_json(self.path / RECORD, asdict(record))
@@ -73,7 +83,7 @@ class RunFolder:
 
     def summary(self, stage: str) -> StageSummary | None:
         path = self.path / stage / "summary.json"
-        return _read(path, StageSummary) if path.exists() else None
+        return read_versioned(path, StageSummary, FORMAT_VERSION) if path.exists() else None
 
     def write_summary(self, stage: str, summary: StageSummary) -> None:
         write_json(self.path / stage / "summary.json", asdict(summary))
@@ -96,13 +106,3 @@ class RunFolder:
         return summary is not None and bool(
             summary.source or summary.stopped_early or summary.epochs >= epochs
         )
-
-
-def _read(path: Path, kind: type) -> Any:
-    try:
-        values = json.loads(path.read_bytes())
-        if (version := values.get("format_version", FORMAT_VERSION)) <= FORMAT_VERSION:
-            return kind(**values)
-    except (ValueError, TypeError, AttributeError) as error:
-        raise ExperimentError(f"{path} is damaged ({error}). Restore it from a copy.") from error
-    raise ExperimentError(f"{path} has format {version}, from a newer guidecap. Upgrade guidecap to read it.")

@@ -56,9 +56,7 @@ def upstream_settings(config: Config, stage: str) -> Flat:
 
 def settings_until(config: Config, stage: str) -> Flat:
     """What shapes the result of `stage`, apart from the seed."""
-    settings = shaping_settings(config)
-    later = matching(settings, ("seed", *later_keys(stages_of(config), stage)))
-    return {key: value for key, value in settings.items() if key not in later}
+    return without(shaping_settings(config), ("seed", *later_keys(stages_of(config), stage)))
 
 
 def later_keys(stages: Sequence[str], stage: str) -> list[str]:
@@ -70,6 +68,11 @@ def later_keys(stages: Sequence[str], stage: str) -> list[str]:
 def matching(values: Flat, patterns: Iterable[str]) -> Flat:
     patterns = list(patterns)
     return {key: value for key, value in values.items() if any(fnmatchcase(key, each) for each in patterns)}
+
+
+def without(values: Flat, patterns: Iterable[str]) -> Flat:
+    unwanted = matching(values, patterns)
+    return {key: value for key, value in values.items() if key not in unwanted}
 
 
 def differences(theirs: Flat, ours: Flat) -> str:

@@ -7,9 +7,8 @@ from typing import Any
 
 from datamodules.atomic import write_text
 from datamodules.store.manifest import IMAGES, Manifest
-from datamodules.text_files import read_text
 from experiments.config_keys import Flat
-from experiments.errors import ExperimentError
+from experiments.versioned_json import read_versioned
 
 FORMAT_VERSION = 1
 
@@ -33,13 +32,7 @@ class ResultRecord:
 
     @staticmethod
     def read(path: Path) -> "ResultRecord":
-        try:
-            fields = json.loads(read_text(path))
-            if (version := fields["format_version"]) <= FORMAT_VERSION:
-                return ResultRecord(**fields)
-        except (ValueError, TypeError, KeyError) as error:
-            raise ExperimentError(f"{path} is damaged ({error}). Restore it, or remove it.") from error
-        raise ExperimentError(f"{path} has format {version}, from a newer guidecap. Upgrade guidecap.")
+        return read_versioned(path, ResultRecord, FORMAT_VERSION)
 
 
 def describe_dataset(manifest: Manifest) -> dict[str, Any]:

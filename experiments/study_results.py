@@ -83,7 +83,8 @@ def _score(study: Study, entry: Entry) -> ResultRecord | None:
     ).scores
     if not (scores and study.dataset):
         return None
-    codes = [launch["code"] for folder in folders for launch in folder.record().launches]
+    sources = [RunFolder(job.needs) for job in entry.jobs if job.needs and RunFolder.holds_run(job.needs)]
+    codes = [launch["code"] for folder in (*sources, *folders) for launch in folder.record().launches]
     # A run that is about to be lengthened still has the result of its shorter self.
     epochs = f"{entry.stage}.epochs"
     return ResultRecord(

@@ -10,6 +10,7 @@ import typer
 from caption_metrics.errors import ScoringError
 from datamodules.errors import DataError
 from experiments.errors import ExperimentError
+from experiments.provenance import PACKAGES
 
 COMMANDS = (
     "demo",
@@ -25,7 +26,6 @@ COMMANDS = (
     "submit",
     "info",
 )
-PACKAGES = ("guidecap", "experiments", "callbacks", "lightning_modules", "datamodules", "caption_metrics")
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from experiments.compared_runs import ComparedRun
+from experiments.config import STAGES
 from experiments.metrics_file import PLACE, read_metrics
 from experiments.run_folder import RunFolder
 
 MOST_POINTS = 200
-STAGE_ORDER = ("attributes", "teacher", "transformation", "cross_entropy", "self_critical")
 FIRST = ("val/cider", "val/teacher_cider", "val/loss", "train/words", "train/sample_reward", "train/loss")
 LAST = ("train/learning_rate", "train/gradient_norm", "train/images_per_second")
 
@@ -37,7 +37,7 @@ def stage_curves(runs: Sequence[ComparedRun]) -> list[dict[str, Any]]:
             "charts": [{"metric": name, "lines": lines[stage][name]} for name in _ordered(lines[stage])],
             "borrowed": borrowed[stage],
         }
-        for stage in sorted(lines | borrowed, key=lambda stage: (*STAGE_ORDER, stage).index(stage))
+        for stage in sorted(lines | borrowed, key=STAGES.index)
     ]
 
 

@@ -9,8 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from datamodules.batch import Batch, Captions, Images
-from datamodules.dataset import Features
-from datamodules.features.record import grid_boxes
+from datamodules.features.record import Features, grid_boxes
 from datamodules.vocabulary import UNKNOWN
 from experiments.loading import TrainedModel
 from lightning_modules.hsg import HiddenStateGuidance
@@ -51,8 +50,8 @@ def explain(
     references: Sequence[Sequence[str]] | None = None,
 ) -> list[Explanation]:
     """Takes a caption for each image. Only with their tokenised `references` is HSG's teacher consulted."""
-    module, stacked = model.module, Images.stack(features)
-    images = module.see(Images(*(part.to(module.device) for part in stacked[:3])))
+    module = model.module
+    images = module.see(Images.stack(features).on(module.device))
     reading = module.captioner(images)
     trace = reading.run(_packed(model, [[caption] for caption in captions]))
     lengths = trace.captions.lengths[:, 0].tolist()

@@ -87,9 +87,11 @@ def test_runs_are_grouped_by_their_settings(guidecap, trained):
 
 
 @pytest.mark.slow
-def test_seeds_that_share_a_teacher_are_one_system(guidecap, trained):
+def test_seeds_that_share_a_teacher_are_one_system_wherever_it_has_gone(guidecap, trained, tmp_path):
     first = trained("fc-hsg")
-    second = trained("fc-hsg", "seed=7", f"teacher.source={first}")
+    source = shutil.copytree(first, tmp_path / "source")
+    second = trained("fc-hsg", "seed=7", f"teacher.source={source}")
+    shutil.rmtree(source)
     assert len(systems_in(guidecap("compare", first, second, "--json"))) == 1
 
 
