@@ -201,9 +201,8 @@ def caption_encoder(module, image, captions):
         for word in caption:
             embedded = w["embed.weight"][word]
             h1, c1 = lstm(*word_lstm, [embedded], h1, c1)
-            alpha = torch.stack(
-                [w.affine("query", h1) * (w["key.weight"] @ v) for v in image.regions]
-            ).softmax(0)
+            scores = [w.affine("query", h1) * (w["key.weight"] @ v) for v in image.regions]
+            alpha = torch.stack(scores).softmax(0)
             h2, c2 = lstm(*caption_lstm, [maximum(alpha) * embedded], h2, c2)
         finals.append((h1, h2))
     return maximum(h1 for h1, _ in finals), maximum(h2 for _, h2 in finals)
