@@ -1,7 +1,7 @@
 """CIDEr-D (Vedantam et al. 2015) on batches of token ids, for use as a training reward.
 
-Every n-gram of the references gets an exact number: its rank among the pairs (number of its first
-n - 1 words, last word). Scoring is then a few binary searches, with shapes that never depend on
+Every n-gram of the references gets an exact number: its place in a table of the pairs (number of its
+first n - 1 words, last word). Scoring is then a few short searches, with shapes that never depend on
 the data, so a GPU does not have to wait for the host.
 """
 
@@ -15,7 +15,6 @@ from torch import Tensor, nn
 ORDERS = 4
 LENGTH_SIGMA = 6.0
 SCALE = 10.0
-_LAST_KEY = np.iinfo(np.int64).max  # Ends a sorted table, so that every search lands inside it.
 
 Ids = TypeVar("Ids", np.ndarray, Tensor)
 
@@ -47,9 +46,9 @@ class CiderD(nn.Module):
         for last in range(ORDERS):
             fits = starts + last < caption_ends[captions]
             starts, captions = starts[fits], captions[fits]
-            keys, ngrams = _distinct_and_ranks(self._key(ngrams[fits], words[starts + last]))
-            self.numberings.append(_Numbering(keys))
-            orders.append(_entries(ngrams, len(keys), captions, corpus))
+            numbering, ngrams = _number(self._key(ngrams[fits], words[starts + last]))
+            self.numberings.append(numbering)
+            orders.append(_entries(ngrams, numbering.unseen, captions, corpus))
         self.references = _ReferenceTable(orders)
 
     def forward(self, tokens: Tensor, lengths: Tensor, images: Tensor) -> Tensor:
@@ -100,17 +99,29 @@ class _Entries(NamedTuple):
 
 
 class _Numbering(nn.Module):
-    """One order's keys to their ranks. Unseen n-grams all get the number after the last."""
+    """One order's keys to their places in a hash table. Unseen n-grams all get the number after the last.
 
-    keys: Tensor
+    One search of a whole sorted table would miss the cache at most of its twenty steps.
+    """
 
-    def __init__(self, keys: np.ndarray) -> None:
+    keys: Tensor  # sorted by bucket, then key
+    bucket_starts: Tensor
+
+    def __init__(self, keys: np.ndarray, bucket_sizes: np.ndarray) -> None:
         super().__init__()
-        self.register_buffer("keys", torch.from_numpy(np.append(keys, _LAST_KEY)), persistent=False)
+        self.unseen, self.buckets = len(keys), len(bucket_sizes)
+        self.halvings = int(bucket_sizes.max() - 1).bit_length()
+        starts = np.append(bucket_sizes.cumsum() - bucket_sizes, len(keys)).astype(np.int32)
+        # With an extra key that matches nothing, because an order may have no n-grams at all.
+        self.register_buffer("keys", torch.from_numpy(np.append(keys, -1)), persistent=False)
+        self.register_buffer("bucket_starts", torch.from_numpy(starts), persistent=False)
 
     def forward(self, keys: Tensor) -> Tensor:
-        places = torch.searchsorted(self.keys, keys)
-        return places.masked_fill_(_look_up(self.keys, places) != keys, len(self.keys) - 1)
+        buckets = keys % self.buckets
+        first = _look_up(self.bucket_starts, buckets).long()
+        last = _look_up(self.bucket_starts[1:], buckets).long().sub_(1).clamp_(min=0)
+        places = _search(self.keys, keys, first, last, self.halvings).minimum(last)
+        return places.masked_fill_(_look_up(self.keys, places) != keys, self.unseen)
 
 
 class _ReferenceTable(nn.Module):
@@ -166,10 +177,8 @@ class _ReferenceTable(nn.Module):
 
     def _neighbours(self, ngrams: Tensor, images: Tensor) -> Tensor:
         """The entries in which the references may have each n-gram, by halving only its image's own."""
-        place, last = self.first_entry[..., images].expand_as(ngrams), self.last_entry[..., images]
-        for step in (2**power for power in reversed(range(self.halvings))):
-            probed = _look_up(self.ngrams, (place + (step - 1)).minimum(last))
-            place = place.add((ngrams - probed).clamp_(0, 1), alpha=step)
+        first, last = self.first_entry[..., images].expand_as(ngrams), self.last_entry[..., images]
+        place = _search(self.ngrams, ngrams, first, last, self.halvings)
         offsets = torch.arange(self.most_sharing, dtype=place.dtype, device=place.device)
         return (place + offsets.view(-1, 1, 1, 1)).minimum(last)
 
@@ -205,6 +214,16 @@ def _entries(ngrams: np.ndarray, unseen: int, captions: np.ndarray, corpus: _Cor
     )
 
 
+def _number(keys: np.ndarray) -> tuple[_Numbering, np.ndarray]:
+    """The table of the distinct keys, and each key's number in it."""
+    distinct, ranks = _distinct_and_ranks(keys)
+    count = len(distinct) | 1
+    buckets = distinct % count
+    order, numbers = buckets.argsort(kind="stable"), np.empty_like(distinct)
+    numbers[order] = np.arange(len(order))
+    return _Numbering(distinct[order], np.bincount(buckets, minlength=count)), numbers[ranks]
+
+
 def _distinct_and_ranks(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     bits = len(keys).bit_length()
     if int(keys.max(initial=0)).bit_length() + bits > 63:
@@ -215,6 +234,14 @@ def _distinct_and_ranks(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     is_new = np.diff(keys, prepend=-1) > 0
     ranks[packed & ((1 << bits) - 1)] = is_new.cumsum() - 1
     return keys[is_new], ranks
+
+
+def _search(table: Tensor, values: Tensor, first: Tensor, last: Tensor, halvings: int) -> Tensor:
+    """Each value's first place that holds no less, within its own sorted stretch of the table."""
+    for step in (2**power for power in reversed(range(halvings))):
+        probed = _look_up(table, (first + (step - 1)).minimum(last))
+        first = first.add((values - probed).clamp_(0, 1), alpha=step)
+    return first
 
 
 def _look_up(table: Tensor, places: Tensor) -> Tensor:

@@ -101,7 +101,8 @@ def test_a_very_long_reference_costs_the_other_images_nothing():
 
     references, candidates = [*REFERENCES, [[1, 2, 3] * 20_000]], [*CANDIDATES, [1, 2, 3]]
     cider = build(references)
-    assert work(cider) == work(build(REFERENCES))
+    short_with_the_same_ngrams = [[1, 2, 3] * 2]
+    assert work(cider) == work(build([*REFERENCES, short_with_the_same_ngrams]))
     np.testing.assert_allclose(cider(*pad(candidates))[:, 0], official(references, candidates), atol=1e-5)
 
 
