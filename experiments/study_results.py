@@ -2,7 +2,7 @@
 
 import logging
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +78,8 @@ def _score(study: Study, entry: Entry) -> ResultRecord | None:
         split=file.split,
         stage=entry.stage,
         data=study.data,
-        search={"beam": file.beam},
+        # Not the checkpoints' own, which is as it was when they were trained.
+        search=asdict(entry.jobs[0].config.search) | {"beam": entry.settings["search.beam"]},
         metrics=file.metrics,
     ).scores
     if not (scores and study.dataset):

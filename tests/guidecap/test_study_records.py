@@ -104,6 +104,13 @@ def test_a_record_of_something_else_is_neither_used_nor_replaced(guidecap, study
         assert done.code == 1 and str(path) in done.err and message in done.err
 
 
+def test_finished_runs_are_scored_with_the_search_that_the_study_names(guidecap, study, tmp_path):
+    assert guidecap("study", *study, "search.beam=2", "search.length_penalty=0.5").code == 0
+    record = json.loads((tmp_path / "records" / "updown" / "cross_entropy-seed-0.json").read_text())
+    assert record["settings"]["search.beam"] == record["signature"]["beam"] == 2
+    assert record["settings"]["search.length_penalty"] == record["signature"]["length_penalty"] == 0.5
+
+
 def test_a_recorded_run_can_be_lengthened(guidecap, study):
     longer = [*study, "trainer.max_epochs=5"]
     guidecap("study", *longer, "--tables-only")
