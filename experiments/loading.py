@@ -42,7 +42,7 @@ class TrainedModel:
         for name in changes.keys() - known:
             raise ExperimentError(f"There is no search option {name}.{nearest(name, known)}")
         if changes.get("sample"):
-            changes.setdefault("beam", 1)
+            changes = {"beam": 1, "length_penalty": 0.0} | changes
         try:
             return replace(self.config.search, **changes)
         except ValueError as error:

@@ -1,4 +1,4 @@
-# For a CPU and a dataset the size of Flickr8k.
+# For a CPU and a dataset the size of Flickr8k. docs/results.md says how the values were chosen.
 captions:
   max_length: 20
 model:
@@ -34,9 +34,12 @@ transformation:
   epochs: 2
 cross_entropy: *recipe
 self_critical:
-  learning_rate: 2.0e-4
+  baseline: mean  # In so few epochs, nearly every sample loses to the greedy caption.
+  learning_rate: 5.0e-4
   schedule: cosine
   patience: null
+search:
+  length_penalty: 0.5
 trainer:
   gradient_clip_val: 5.0
   log_every_n_steps: 20
