@@ -73,6 +73,12 @@ def test_n_best_lists_different_captions_with_the_best_first(guidecap, run, pict
     assert [row["caption"] for row in rows[::3]] == load(run).caption(pictures[:2], beam=4)
 
 
+def test_a_run_whose_beam_has_a_length_penalty_can_be_sampled(guidecap, trained, pictures):
+    run = trained("fc", "self_critical.epochs=0", "search.length_penalty=0.5")
+    assert guidecap("caption", run, *pictures, "--sample").code == 0
+    assert "cannot go with" in guidecap("caption", run, *pictures, "--sample", "--length-penalty=1").err
+
+
 def test_samples_follow_the_seed(guidecap, run, pictures):
     first, again, other = (
         guidecap("caption", run, *pictures, "--sample", "--seed", n).out for n in (1, 1, 2)
