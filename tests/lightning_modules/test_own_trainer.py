@@ -3,6 +3,7 @@
 import csv
 import json
 from copy import deepcopy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from pycocoevalcap.cider.cider import Cider
 from pytorch_lightning import Callback, Trainer, seed_everything
 from pytorch_lightning.loggers import CSVLogger
 from torch.testing import assert_close
+from torch.utils.data import DataLoader
 
 from callbacks.self_critical_cider import SelfCriticalCider
 from datamodules.karpathy import KarpathyDataModule
@@ -86,9 +88,15 @@ def test_a_users_own_reward_is_what_gets_learned(data, tmp_path):
 
 
 def test_the_logged_cider_is_pycocoevalcaps_for_the_greedy_captions(data):
-    module = Fc(DataShape.of(data), MODEL)
-    module.start_stage("cross_entropy", Optimisation(learning_rate=0.05))
-    fit = trainer(14, check_val_every_n_epoch=7)
+    def held_out_batches():
+        batches = [*data.val_dataloader(), *data.test_dataloader()]
+        return DataLoader(batches, batch_size=None, collate_fn=lambda batch: batch)
+
+    # It learns the scored images by heart, because on new ones so small a model scores only by luck.
+    data.train_dataloader = held_out_batches
+    module = Fc(DataShape.of(data), replace(MODEL, embedding=48, hidden=48, init_range=None))
+    module.start_stage("cross_entropy", Optimisation(learning_rate=0.005))
+    fit = trainer(30, check_val_every_n_epoch=15)
     fit.fit(module, datamodule=data)
     logged = {"val": fit.callback_metrics["val/cider"].item()}
     logged["test"] = fit.test(module, datamodule=data, verbose=False)[0]["test/cider"]
