@@ -82,7 +82,7 @@ class Experiment:
         to_do = stages_to_do(self.folder, self.config, self.fingerprint)
         self._explain_short_stages(to_do)
         if not to_do:
-            self._say("%s is finished: there is nothing to do.", self.folder.path)
+            self._say("%s is finished%s: there is nothing to do.", self.folder.path, self._extent())
             return
         with ExitStack() as stack:
             if self.leads:
@@ -99,7 +99,11 @@ class Experiment:
             stack.enter_context(self.preemption)
             stack.enter_context(quiet_lightning())
             self._run_stages(to_do)
-        self._say("Finished %s.", self.folder.path)
+        self._say("Finished %s%s.", self.folder.path, self._extent())
+
+    def _extent(self) -> str:
+        whole = self.config.until in (None, stages_of(self.config)[-1])
+        return "" if whole else f" as far as until={self.config.until}"
 
     def _explain_short_stages(self, to_do: list[str]) -> None:
         for stage in stages_of(self.config):

@@ -41,7 +41,7 @@ def _run_text(facts: dict[str, Any]) -> str:
         "Method": f"{facts['method']}, seed {facts['seed']}",
         "Progress": "finished"
         if facts["finished"]
-        else "unfinished; if it has stopped, its command resumes it",
+        else "unfinished; if it has stopped, its command resumes it (without any until=)",
         "Dataset": f"{facts['data']} ({facts['fingerprint'][:12]})",
         "Run id": facts["id"],
         "Launches": f"{len(launches)}, the last at {last['time']} on {last['host']}{job or ''}",

@@ -27,6 +27,7 @@ def study(
 ) -> None:
     """Train and score presets × settings × seeds, and write the table. The same command resumes."""
     from callbacks.preemption import Interrupted
+    from datamodules.problems import counted
     from experiments.study import plan_study
     from experiments.study_results import collect_results
     from experiments.study_running import run_jobs, unfinished_jobs
@@ -43,7 +44,12 @@ def study(
     print(write_tables(plan, results), end="")
     log.info("Wrote %s.md, .tex and .csv.", plan.out / plan.name)
     rows = zip(plan.file.rows, results, strict=True)
-    if lacking := failed or [row.name for row, result in rows if result.seeds < len(row.seeds or ())]:
+    unfinished = [
+        f"{row.name} has {result.seeds} of {counted(len(row.seeds), 'seed')}"
+        for row, result in rows
+        if row.seeds and result.seeds < len(row.seeds)
+    ]
+    if lacking := failed or unfinished:
         raise ExperimentError(
             f"The table is incomplete. {'Failed' if failed else 'Unfinished'}: {'; '.join(lacking)}."
         )

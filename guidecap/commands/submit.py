@@ -69,7 +69,9 @@ def submit(
     if values.get("image"):
         values["image"] = _find_image(values["image"])
     resources = cluster.Resources(**values)
-    if save_profile and not dry_run:
+    if save_profile and dry_run:
+        log.info("Would save %s as %s.", values, cluster.profile_path(save_profile))
+    elif save_profile:
         log.info("Saved %s.", cluster.save_profile(save_profile, values))
     if save_profile and not command:
         return

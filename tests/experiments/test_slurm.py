@@ -130,6 +130,12 @@ def test_a_profile_is_saved_extended_and_overridden(submit, train):
     assert "\none\ntwo\n" in script
 
 
+def test_a_dry_run_shows_a_profile_and_does_not_save_it(submit, train):
+    outcome = submit("--dry-run", "--save-profile", "default", "--account", "007")
+    assert outcome.code == 0 and "Would save" in outcome.err and "007" in outcome.err
+    assert "--account=007" not in directives(submit("--dry-run", *train).out)
+
+
 def test_a_profile_written_by_hand_keeps_its_time(submit, train):
     Path("mine.yaml").write_bytes(
         b"\xef\xbb\xbftime: 12:00:00\r\ngpu-type: a100\r\ndirectives: [--qos=a]\r\n"

@@ -81,7 +81,7 @@ def test_records_stand_in_for_runs_and_dataset(guidecap, study, tmp_path):
     (tmp_path / "records" / "updown" / "cross_entropy-seed-0.json").unlink()
     assert to_do(study) == ["updown/seed-0"]
     done = guidecap("study", *study, "--tables-only")
-    assert done.code == 1 and "Unfinished: =Attentive" in done.err
+    assert done.code == 1 and "Unfinished: =Attentive has 0 of 1 seed." in done.err
     assert rows_of(tmp_path / "mine-differences.csv")[0]["difference"] == ""
     (tmp_path / "records" / "fc" / "cross_entropy-seed-0+1.json").unlink()
     assert to_do(study) == ["fc/seed-0", "updown/seed-0", "fc/seed-1"]

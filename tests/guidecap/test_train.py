@@ -127,10 +127,12 @@ def test_a_run_from_a_newer_release_is_refused(guidecap, quick, run):
 def test_a_borrowed_teacher_gives_the_same_student_and_outlives_its_source(guidecap, quick, run, tmp_path):
     student = RunFolder(tmp_path / "student")
     command = ("train", "fc-hsg", *quick, f"out={student.path}", f"transformation.source={run.path}")
-    assert guidecap(*command, "until=cross_entropy").code == 0
+    for _ in range(2):
+        done = guidecap(*command, "until=cross_entropy")
+        assert done.code == 0 and "as far as until=cross_entropy" in done.err
     expected = read_checkpoint(run.last("self_critical"))[1]["state_dict"]
     shutil.rmtree(run.path)
-    assert guidecap(*command).code == 0
+    assert f"Finished {student.path}." in guidecap(*command).err
     actual = read_checkpoint(student.last("self_critical"))[1]["state_dict"]
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
     assert {row["stage"] for row in read_metrics(student.metrics)} == {"cross_entropy", "self_critical"}
