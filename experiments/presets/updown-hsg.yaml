@@ -1,3 +1,7 @@
 # Up-Down+HSG (Wu and Mooney 2019). Published CIDEr: 113.9, then 124.0.
 preset: updown
 method: updown-hsg
+sizes:
+  small:
+    hsg:
+      self_critical_weight: 1.0e-4  # Two layers' states cost more for each word than FC's one.
