@@ -2,6 +2,7 @@
 preset: updown
 method: updown-hsg
 sizes:
-  small:
+  small: &wide
     hsg:
-      self_critical_weight: 1.0e-4  # Two layers' states cost more for each word than FC's one.
+      self_critical_weight: 1.0e-4  # [ours] With two wide layers, FC's value cuts the captions short.
+  paper: *wide
