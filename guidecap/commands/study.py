@@ -10,7 +10,10 @@ log = logging.getLogger(__name__)
 
 def study(
     name: Annotated[
-        str, typer.Argument(help="ltg-table1 to ltg-table5, hsg-table1, flickr8k, or your own YAML file.")
+        str,
+        typer.Argument(
+            help="ltg-table1 to ltg-table5, hsg-table1, flickr8k, flickr8k-dinov2, or your own YAML file."
+        ),
     ],
     settings: Annotated[
         list[str] | None,
