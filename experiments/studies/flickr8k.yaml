@@ -90,12 +90,12 @@ rows:
     preset: updown-ltg-hsg
     stage: cross_entropy
     seeds: [0]
-    against: [Up-Down+HSG (XE)]
+    against: [Up-Down (XE), Up-Down+HSG (XE)]
   - name: Up-Down+LTG+HSG (SC)
     preset: updown-ltg-hsg
     stage: self_critical
     seeds: [0]
-    against: [Up-Down+HSG (SC)]
+    against: [Up-Down (SC), Up-Down+HSG (SC)]
   - name: LTG-Soft-Attention ensemble
     preset: ltg-soft-attention
     ensemble: true
