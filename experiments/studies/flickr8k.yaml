@@ -32,13 +32,11 @@ rows:
   - name: FC+HSG at λ = 0 (XE)
     preset: fc-hsg
     stage: cross_entropy
-    seeds: [0]
     settings: &unguided {hsg.cross_entropy_weight: 0, hsg.self_critical_weight: 0}
     against: [FC (XE)]
   - name: FC+HSG (XE)
     preset: fc-hsg
     stage: cross_entropy
-    seeds: [0]
     against: [FC (XE), FC+HSG at λ = 0 (XE)]
   - name: FC (SC)
     preset: fc
@@ -47,44 +45,42 @@ rows:
   - name: FC+HSG at λ = 0 (SC)
     preset: fc-hsg
     stage: self_critical
-    seeds: [0]
     settings: *unguided
     against: [FC (SC)]
   - name: FC+HSG (SC)
     preset: fc-hsg
     stage: self_critical
-    seeds: [0]
     against: [FC (SC), FC+HSG at λ = 0 (SC)]
   - name: Up-Down (XE)
     preset: updown
     stage: cross_entropy
-    seeds: [0]
+    seeds: [0, 1]
   - name: Up-Down+HSG at λ = 0 (XE)
     preset: updown-hsg
     stage: cross_entropy
-    seeds: [0]
+    seeds: [0, 1]
     settings: *unguided
     against: [Up-Down (XE)]
   - name: Up-Down+HSG (XE)
     preset: updown-hsg
     stage: cross_entropy
-    seeds: [0]
+    seeds: [0, 1]
     against: [Up-Down (XE), Up-Down+HSG at λ = 0 (XE)]
   - name: Up-Down (SC)
     preset: updown
     stage: self_critical
-    seeds: [0]
+    seeds: [0, 1]
     against: [Up-Down (XE)]
   - name: Up-Down+HSG at λ = 0 (SC)
     preset: updown-hsg
     stage: self_critical
-    seeds: [0]
+    seeds: [0, 1]
     settings: *unguided
     against: [Up-Down (SC)]
   - name: Up-Down+HSG (SC)
     preset: updown-hsg
     stage: self_critical
-    seeds: [0]
+    seeds: [0, 1]
     against: [Up-Down (SC), Up-Down+HSG at λ = 0 (SC)]
   - name: Up-Down+LTG+HSG (XE)
     preset: updown-ltg-hsg
