@@ -5,3 +5,8 @@ model:  # [ours]
   hidden: 1000
   embedding: 1000
   attention: 512
+sizes:
+  small: &wide
+    hsg:  # Read only by the HSG presets that build on this one.
+      self_critical_weight: 1.0e-4  # [ours] With two wide layers, FC's value cuts the captions short.
+  paper: *wide
