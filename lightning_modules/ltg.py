@@ -2,7 +2,8 @@
 
 from typing import Any, ClassVar
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from datamodules.batch import Batch, Images
 from datamodules.vocabulary import FIRST_WORD
@@ -21,7 +22,15 @@ def frequent_words(shape: DataShape, ltg: LtgOptions) -> int:
 
 def guiding_network(shape: DataShape, ltg: LtgOptions) -> GuidingNetwork:
     """The guiding network that reads the encoder's annotations."""
-    return GuidingNetwork(frequent_words(shape, ltg), shape.region_width, ltg.use_regions, ltg.use_attributes)
+    return GuidingNetwork(
+        frequent_words(shape, ltg),
+        shape.region_width,
+        ltg.use_regions,
+        ltg.use_attributes,
+        ltg.dropout,
+        ltg.detach,
+        ltg.rank,
+    )
 
 
 class WithAttributes(CaptioningModule):
@@ -83,4 +92,7 @@ class LearningToGuide(WithAttributes):
         ):
             loss = discriminative_loss(vector, batch.captions)
             terms[name] = Term(loss / batch.caption_count, self.ltg.weight)
+            if self.ltg.penalty:
+                size = nn.functional.smooth_l1_loss(vector, torch.zeros_like(vector), reduction="sum")
+                terms[f"{name}_penalty"] = Term(size / batch.image_count, self.ltg.penalty)
         return terms

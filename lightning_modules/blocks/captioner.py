@@ -74,7 +74,8 @@ class Captioner(nn.Module):
             return Reading(self.decoder, memory, state)
         vector = self.guide(images)
         # Jiang et al. 2018, Eq. 5: x(t) = E·y(t) + W·v.
-        return Reading(self.decoder, self.decoder.guided(memory, self.embed_guide(vector)), state, (vector,))
+        guidance = self.embed_guide(self.guide.for_decoder(vector))
+        return Reading(self.decoder, self.decoder.guided(memory, guidance), state, (vector,))
 
     def reguided(self, reading: Reading, vector: Tensor) -> Reading:
         """The same reading, had its decoder been given another guiding vector."""

@@ -10,9 +10,12 @@ from datamodules.vocabulary import FIRST_WORD
 class Guide(nn.Module):
     """Gives a guiding vector, (images, frequent words). This plain one passes the attributes on."""
 
-    def __init__(self, words: int) -> None:
+    def __init__(self, words: int, dropout: float = 0.0, detach: bool = False) -> None:
         super().__init__()
-        self.words = words
+        self.words, self.dropout, self.detach = words, nn.Dropout(dropout), detach
+
+    def for_decoder(self, vector: Tensor) -> Tensor:
+        return self.dropout(vector.detach() if self.detach else vector)
 
     def forward(self, images: Images) -> Tensor:
         assert images.attributes is not None
@@ -26,21 +29,34 @@ class GuidingNetwork(Guide):
     """
 
     def __init__(
-        self, words: int, region_width: int, use_regions: bool = True, use_attributes: bool = True
+        self,
+        words: int,
+        region_width: int,
+        use_regions: bool = True,
+        use_attributes: bool = True,
+        dropout: float = 0.0,
+        detach: bool = False,
+        rank: int | None = None,
     ) -> None:
-        super().__init__(words)
-        self.from_regions = nn.Linear(region_width, words, bias=False) if use_regions else None
-        self.from_attributes = nn.Linear(words, words, bias=False) if use_attributes else None
+        super().__init__(words, dropout, detach)
+
+        def layer(width: int) -> nn.Module:
+            if rank:
+                return nn.Sequential(nn.Linear(width, rank, bias=False), nn.Linear(rank, words, bias=False))
+            return nn.Linear(width, words, bias=False)
+
+        self.from_regions = layer(region_width) if use_regions else None
+        self.from_attributes = layer(words) if use_attributes else None
         self.bias = nn.Parameter(torch.zeros(words))
 
     def forward(self, images: Images) -> Tensor:
         vector = self.bias.expand(len(images.mask), -1)
         if self.from_regions:
-            scores = self.from_regions(images.regions)  # (images, regions, words)
+            scores = self.from_regions(self.dropout(images.regions))  # (images, regions, words)
             vector = vector + scores.masked_fill(~images.mask[..., None], -torch.inf).max(dim=1).values
         if self.from_attributes:
             # The same for every region, so it can be added after the pooling.
-            vector = vector + self.from_attributes(images.attributes)
+            vector = vector + self.from_attributes(self.dropout(images.attributes))
         return vector
 
 
