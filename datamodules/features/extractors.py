@@ -13,9 +13,9 @@ from datamodules.features.pixels import PixelExtractor
 DESCRIPTION_VERSION = 1
 OPTIONS_OF_KIND = {
     "pixels": {"grid"},
-    "timm": {"layer", "grid", "image_size", "weights"},
-    "transformers": {"grid", "image_size", "weights"},
-    "dinov2": {"grid", "image_size", "weights"},  # The same extractor, under the name that datasets record.
+    "timm": {"layer", "grid", "image_size", "weights", "bf16"},
+    "transformers": {"grid", "image_size", "weights", "bf16"},
+    "dinov2": {"grid", "image_size", "weights", "bf16"},  # The same, under the name that datasets record.
     "detr": {"regions", "image_size", "weights"},
 }
 
@@ -93,6 +93,6 @@ def same_features(a: dict[str, Any] | None, b: dict[str, Any] | None) -> bool:
 
 
 def _identity(description: dict[str, Any] | None) -> dict[str, Any] | None:
-    # The checksum and the transform say all that these do.
-    spelling = ("weights", "backbone", "image_size")
+    # The checksum and the transform say all that these do, but for rounding.
+    spelling = ("weights", "backbone", "image_size", "bf16")
     return description and {key: value for key, value in description.items() if key not in spelling}

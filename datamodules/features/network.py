@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from datamodules.errors import DataError
-from datamodules.features.device import best_device
+from datamodules.features.device import best_device, has_bf16
 from datamodules.features.extractor import Extractor
 from datamodules.features.record import Features, grid_boxes
 
@@ -22,6 +22,10 @@ class NetworkExtractor(Extractor):
         self.device = best_device()
         self.model: Any = model.eval().requires_grad_(False).to(self.device)
 
+    def _precision(self) -> torch.autocast:
+        bf16 = "bf16" in self.description and has_bf16(self.device)
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=bf16)
+
     def _normalised(self, pictures: Sequence[np.ndarray]) -> Tensor:
         transform = self.description["transform"]
         mean, deviation = (torch.tensor(transform[key], device=self.device) for key in ("mean", "std"))
@@ -30,6 +34,7 @@ class NetworkExtractor(Extractor):
 
     def _grid_features(self, maps: Tensor, pooled: Tensor) -> list[Features]:
         """maps: (images, width, rows, columns); pooled: (images, pooled width)."""
+        maps, pooled = maps.float(), pooled.float()
         if grid := self.description.get("grid"):
             if grid > min(maps.shape[2:]):
                 raise DataError(

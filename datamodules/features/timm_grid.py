@@ -38,8 +38,9 @@ class TimmExtractor(NetworkExtractor):
     @torch.inference_mode()
     def encode(self, pictures: Sequence[np.ndarray]) -> list[Features]:
         try:
-            last = self.model.forward_features(self._normalised(pictures))
-            pooled = self.model.forward_head(last, pre_logits=True).flatten(1)
+            with self._precision():
+                last = self.model.forward_features(self._normalised(pictures))
+                pooled = self.model.forward_head(last, pre_logits=True).flatten(1)
         except (AssertionError, RuntimeError) as error:
             size = "×".join(map(str, pictures[0].shape[:2]))
             raise DataError(f"{self.description['backbone']} failed on {size} pictures: {error}") from error

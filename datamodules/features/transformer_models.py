@@ -43,7 +43,8 @@ class AutoExtractor(NetworkExtractor):
     @torch.inference_mode()
     def encode(self, pictures: Sequence[np.ndarray]) -> list[Features]:
         try:
-            output = self.model(pixel_values=self._normalised(pictures), **self._arguments)
+            with self._precision():
+                output = self.model(pixel_values=self._normalised(pictures), **self._arguments)
             maps, pooled = output.last_hidden_state, getattr(output, "pooler_output", None)
         except (AttributeError, RuntimeError, TypeError, ValueError) as error:
             raise DataError(

@@ -53,6 +53,7 @@ def prepare(
     limit: int | None = None,
     skip_bad: bool = False,
     shard: str | None = None,
+    bf16: bool = False,
 ) -> Manifest | None:
     """Makes the dataset, or carries on with it. Returns None while other shards remain."""
     out = user_path(out)
@@ -60,6 +61,7 @@ def prepare(
     own_shard = parse_shard(shard or "0/1")
     _check_folder(out)
     choices = {"layer": layer, "grid": grid, "image_size": image_size, "regions": regions, "weights": weights}
+    choices["bf16"] = bf16 or None
     if features and (backbone or any(choices.values())):
         raise DataError("--features imports features, so leave out --backbone and the extractor's options.")
     if not features and not images:

@@ -18,7 +18,7 @@ from pytorch_lightning.plugins.environments import (
 from pytorch_lightning.strategies import DDPStrategy, Strategy
 
 from callbacks.preemption import SIGNALS
-from datamodules.features.device import best_device
+from datamodules.features.device import best_device, has_bf16
 from experiments.config.methods import build_named
 from experiments.config.schema import TrainerConfig
 from experiments.errors import ExperimentError
@@ -77,8 +77,8 @@ class Devices:
             )
         _check_gpus(accelerator, per_node, chosen=trainer.accelerator != "auto")
         precision = {"32": "32-true"}.get(trainer.precision, trainer.precision)
-        if precision == "auto":  # On a CPU, and on GPUs that only emulate it, bf16 is the slower choice.
-            fast = accelerator == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        if precision == "auto":
+            fast = accelerator == "cuda" and has_bf16(torch.device("cuda"))
             precision = "bf16-mixed" if fast else "32-true"
         return Devices(accelerator, per_node, nodes, precision, trainer.strategy)
 

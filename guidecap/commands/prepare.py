@@ -5,11 +5,12 @@ from typing import Annotated, Any
 import typer
 
 import guidecap
+from experiments.launch.allocator import keep_freed_memory
 from guidecap.caption_file_options import CaptionField, Encoding, ImageField
 
 
-def _extractor(help: str, **options: Any) -> Any:
-    return typer.Option(help=help, rich_help_panel="Extractor", **options)
+def _extractor(help: str, *names: str, **options: Any) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Extractor", **options)
 
 
 def _splits(help: str, *names: str, **options: Any) -> Any:
@@ -51,6 +52,9 @@ def prepare(
     weights: Annotated[
         Path | None, _extractor("Local weights: a timm file or a transformers folder.")
     ] = None,
+    bf16: Annotated[
+        bool, _extractor("Extract in bfloat16 where the processor has it: several times faster.", "--bf16")
+    ] = False,
     train_list: Annotated[Path | None, _splits("Training images, one file name or id on each line.")] = None,
     val_list: Annotated[Path | None, _splits("Validation images, likewise.")] = None,
     test_list: Annotated[Path | None, _splits("Test images, likewise.")] = None,
@@ -66,6 +70,7 @@ def prepare(
     as_json: Annotated[bool, typer.Option("--json", help="Print what `info DATA --json` would.")] = False,
 ) -> None:
     """Make a dataset from captions and images or imported features. The same command resumes it."""
+    keep_freed_memory()
     summary = guidecap.prepare(
         data,
         captions=captions,
@@ -80,6 +85,7 @@ def prepare(
         image_size=image_size,
         regions=regions,
         weights=weights,
+        bf16=bf16,
         train_list=train_list,
         val_list=val_list,
         test_list=test_list,
