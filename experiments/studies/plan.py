@@ -32,6 +32,8 @@ from experiments.studies.file import Row, StudyFile, read_study
 from experiments.studies.records import ResultRecord, describe_content, describe_dataset
 from lightning_modules.catalogue import captioning_stages
 
+TWIN_STAGE = "cross_entropy"
+TWIN_SOURCE = f"{TWIN_STAGE}.source"
 MACHINERY = (
     *("data", "compile", "cuda_graphs", "loader.*", "checkpoint.*", "wandb.*"),
     *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.log_every_n_steps"),
@@ -50,6 +52,13 @@ class Job:
     @cached_property
     def config(self) -> Config:
         return resolve(self.train[1], self.train[2:])
+
+    @cached_property
+    def beginning(self) -> Flat | None:
+        """What shapes its cross-entropy stage, if another follows. Twins have the same."""
+        if TWIN_STAGE not in stages_of(self.config)[:-1] or TWIN_STAGE in borrowed_stages(self.config):
+            return None
+        return settings_until(self.config, TWIN_STAGE) | {"seed": self.config.seed}
 
 
 @dataclass
@@ -79,6 +88,12 @@ class Study:
         unrecorded = [entry for row in self.entries for entry in row if not self.record_of(entry)]
         runs = [job for job in unfinished if any(job in entry.jobs for entry in unrecorded)]
         return [job for job in unfinished if job.out in {run.needs for run in runs}] + runs
+
+    def twins(self, job: Job) -> list[Job]:
+        """The runs whose cross-entropy stage this one could take in place of training it."""
+        if not (self.file.share and job.beginning) or RunFolder.holds_run(job.out):
+            return []
+        return [other for other in self.runs if other is not job and other.beginning == job.beginning]
 
     def record_of(self, entry: Entry) -> ResultRecord | None:
         """Refuses a record of anything else, unless its runs are there to replace it."""
@@ -173,6 +188,8 @@ def _add_run(study: Study, row: Row, name: str, settings: Flat, turn: int) -> Jo
         source = _add_shared(study, row.preset, settings, resolve(row.preset, settings))
         settings |= source | {"out": str(out), "wandb.name": name}
         needs = next(map(Path, source.values()), None)
+        if RunFolder.holds_run(out) and (twin := RunFolder(out).settings().get(TWIN_SOURCE)):
+            settings.setdefault(TWIN_SOURCE, twin)  # It resumes as it began.
         train = ["train", row.preset, *as_overrides(settings)]
         study.runs.append(job := Job(name, out, train, needs=needs, turn=turn))
     elif Path(job.train[1]).resolve() != Path(row.preset).resolve():

@@ -123,13 +123,13 @@ def _score(study: Study, entry: Entry) -> ResultRecord | None:
     ).scores
     if not (scores and study.dataset):
         return None
-    sources = [RunFolder(job.needs) for job in entry.jobs if job.needs and RunFolder.holds_run(job.needs)]
-    codes = [launch["code"] for folder in (*sources, *folders) for launch in folder.record().launches]
+    trainers = (_trainer_of(folder, stage) for folder in folders for stage in folder.record().stages)
+    codes = [launch["code"] for folder in trainers if folder for launch in folder.record().launches]
     # A run that is about to be lengthened still has the result of its shorter self.
     epochs = f"{entry.stage}.epochs"
     return ResultRecord(
         seeds=[job.config.seed for job in entry.jobs],
-        settings=entry.settings | {epochs: folders[0].settings()[epochs]},
+        settings=entry.settings | {epochs: folders[0].record().trained_with[epochs]},
         dataset=study.dataset,
         code=[code for place, code in enumerate(codes) if code not in codes[:place]],
         stages=_stages(folders[0], entry.stage) if len(folders) == 1 else {},
@@ -145,13 +145,23 @@ def _per_image(scores: Scores, key: str) -> list[Any]:
     return np.round([row for _, row in sorted(by_id.items())], DECIMALS).tolist()
 
 
+def _trainer_of(folder: RunFolder, stage: str) -> RunFolder | None:
+    """The run that trained a stage, which this one may have borrowed."""
+    seen = set()  # A deleted source may since have been made again from its borrower.
+    while (summary := folder.summary(stage)) and folder.path not in seen:
+        if not summary.source:
+            return folder
+        seen.add(folder.path)
+        folder = RunFolder(summary.source)
+    return None
+
+
 def _stages(folder: RunFolder, last: str) -> dict[str, dict[str, Any]]:
     """A borrowed stage is as its source trained it, and empty if that is gone."""
     names, stages = folder.record().stages, {}
     for name in names[: names.index(last) + 1]:
-        summary = folder.summary(name)
-        if summary and summary.source:
-            summary = RunFolder(summary.source).summary(name)
+        trainer = _trainer_of(folder, name)
+        summary = trainer and trainer.summary(name)
         kept = ("epochs", "seconds", "monitor", "best", "best_epoch") if summary else ()
         stages[name] = {key: getattr(summary, key) for key in kept}
     return stages
@@ -163,7 +173,8 @@ def _columns(record: ResultRecord) -> dict[str, float]:
         for key, value in record.scores.items()
     }
     if stages := list(record.stages.values()):
-        values["val_cider"] = 100 * stages[-1]["best"]
+        if stages[-1]:
+            values["val_cider"] = 100 * stages[-1]["best"]
         if all(stages):
             values["minutes"] = sum(stage["seconds"] for stage in stages) / 60
     return values

@@ -5,14 +5,16 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Container
 from pathlib import Path
 
 from callbacks.preemption import CTRL_C, TRY_AGAIN, Interrupted, Preemption
 from datamodules.dataset import Dataset
+from experiments.config.keys import as_overrides
 from experiments.launch.parent_watch import for_children
 from experiments.runs.claiming import stages_to_do
 from experiments.runs.folder import RunFolder
-from experiments.studies.plan import Job, Study
+from experiments.studies.plan import TWIN_SOURCE, TWIN_STAGE, Job, Study
 from experiments.studies.slots import Slots
 
 log = logging.getLogger(__name__)
@@ -37,7 +39,8 @@ def run_jobs(study: Study, to_do: list[Job], at_once: int | None = None) -> list
     slots, taken = Slots(at_once, study.runs[0].config.trainer.accelerator), dict[Path, tuple[str, ...]]()
     with Preemption() as stop:
         while (waiting or running) and not stop.received:
-            job = next((job for job in waiting.values() if job.needs not in {*waiting, *running}), None)
+            ready = (job for job in waiting.values() if job.needs not in {*waiting, *running})
+            job = next((job for job in ready if not _awaits_twin(study, job, running)), None)
             if job and (place := slots.take(job.config.trainer)):
                 del waiting[job.out]
                 log.info("\n[%d/%d] %s", len(to_do) - len(waiting), len(to_do), job.name)
@@ -46,7 +49,8 @@ def run_jobs(study: Study, to_do: list[Job], at_once: int | None = None) -> list
                     failed[job.out] = job.name
                     slots.release(place)
                 else:
-                    running[job.out], taken[job.out] = (job, _start(job, slots.environment(place))), place
+                    child = _start([*job.train, *_from_twin(study, job)], slots.environment(place))
+                    running[job.out], taken[job.out] = (job, child), place
                 continue
             time.sleep(POLL_SECONDS)
             for job, child in [pair for pair in running.values() if pair[1].poll() is not None]:
@@ -65,8 +69,20 @@ def run_jobs(study: Study, to_do: list[Job], at_once: int | None = None) -> list
     return list(failed.values())
 
 
-def _start(job: Job, environment: dict[str, str]) -> subprocess.Popen:
+def _from_twin(study: Study, job: Job) -> list[str]:
+    for twin in (RunFolder(each.out) for each in study.twins(job)):
+        summary = twin.summary(TWIN_STAGE)
+        if summary and not summary.source and twin.finished(TWIN_STAGE) and twin.best(TWIN_STAGE).exists():
+            return as_overrides({TWIN_SOURCE: str(twin.path)})
+    return []
+
+
+def _awaits_twin(study: Study, job: Job, running: Container[Path]) -> bool:
+    return any(twin.out in running for twin in study.twins(job)) and not _from_twin(study, job)
+
+
+def _start(arguments: list[str], environment: dict[str, str]) -> subprocess.Popen:
     """In a process of its own, because DDP starts its other ranks by running the command again."""
     # -P keeps a user's own `experiments` or `callbacks` folder from hiding ours.
-    command = [sys.executable, "-P", "-m", "guidecap", *job.train]
+    command = [sys.executable, "-P", "-m", "guidecap", *arguments]
     return subprocess.Popen(command, env=environment | for_children())

@@ -12,6 +12,7 @@ from caption_metrics.tables import Table, p_text
 from datamodules.io.atomic import write_text
 from datamodules.io.text_files import read_text
 from experiments.errors import ExperimentError
+from experiments.studies.figure import CREATOR, save_differences
 from experiments.studies.file import OTHER_COLUMNS
 from experiments.studies.plan import Study
 from experiments.studies.results import RowResult
@@ -30,6 +31,7 @@ _OUTPUTS = {
     r"\\end\{table\}\n\n?)+",
     ".csv": r"system,seeds(,.*_(mean|sd|paper))?\n(?s:.*)",
     "-differences.csv": r"system,against,seeds,their_seeds,(?s:.*)",
+    "-differences.svg": rf"(?s:.*<dc:title>{CREATOR}</dc:title>.*)",
 }
 
 
@@ -55,6 +57,8 @@ def write_tables(study: Study, results: list[RowResult]) -> str:
         return markdown
     if compared:
         write_text(_path(study, "-differences.csv"), _differences_sheet(results).csv())
+    if drawn := _cider_differences(results):
+        save_differences(_path(study, "-differences.svg"), drawn)
     write_text(_path(study, ".md"), markdown)
     write_text(_path(study, ".tex"), "\n".join(table.latex() for table in tables))
     write_text(_path(study, ".csv"), _scores_sheet(results).csv())
@@ -126,6 +130,15 @@ def _differences(results: list[RowResult], key: str, label: str) -> Table:
     ]
     headings = ["System", "Against", "Seeds", "Difference", "95% interval", "p"]
     return Table(headings, rows, f"Differences in {label}", DIFFERENCES_NOTE, text_columns=2)
+
+
+def _cider_differences(results: list[RowResult]) -> dict[str, Difference]:
+    return {
+        f"{result.name} − {control}": found
+        for result in results
+        for (key, control), found in result.differences.items()
+        if found and key == "CIDEr"
+    }
 
 
 def _scores_sheet(results: list[RowResult]) -> Table:

@@ -6,10 +6,12 @@ import statistics
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 import torch
 
+from caption_metrics.significance import Difference
 from experiments.config.recipes import resolve
 from experiments.errors import ExperimentError
 from experiments.runs.folder import RunFolder
@@ -142,6 +144,56 @@ def test_tables_replace_only_tables(guidecap, tmp_path, ending):
     path.write_text(text)
     assert "is not as a study wrote it" in guidecap("study", *arguments).err
     assert path.read_text() == text
+
+
+def test_the_figure_shows_each_difference_keeps_names_as_text_and_replaces_only_itself(tmp_path):
+    study = plan_study(study_file(tmp_path, "presets: [fc]\ncolumns: [CIDEr]"), ["data=d", f"out={tmp_path}"])
+    found = Difference(0.012, (-0.004, 0.031), (0, 0), (0, 0), 0.2, False)
+    results = [
+        RowResult("fc", 1, {"CIDEr": [1.0]}, {}),
+        RowResult("$a_1$ <b>", 1, {"CIDEr": [2.2]}, {}, {("CIDEr", "fc"): found}),
+    ]
+    path, drawings = tmp_path / "mine-differences.svg", set()
+    for _ in range(2):
+        write_tables(study, results)
+        drawings.add(path.read_bytes())
+    [drawing] = drawings
+    assert {"$a_1$ <b> − fc", "+1.2 (-0.4, +3.1)"} <= set(ElementTree.fromstring(drawing).itertext())
+    path.write_text("<svg/>")
+    with pytest.raises(ExperimentError, match="is not as a study wrote it"):
+        write_tables(study, results)
+
+
+def test_twins_are_runs_that_differ_only_after_cross_entropy(tmp_path):
+    grid = ["self_critical.kl=0,0.1", "model.dropout=0,0.1", "seeds=0,1"]
+    study = plan_study("fc-hsg,soft-attention", [*PLACES, *grid])
+    for job in study.runs:
+        twins = [(twin.config.seed, twin.config.model.dropout) for twin in study.twins(job)]
+        assert twins == [(job.config.seed, job.config.model.dropout)] * (job.config.method == "fc-hsg")
+    apart = plan_study(study_file(tmp_path, "presets: [fc]\nshare: false"), [*PLACES, *grid])
+    assert not any(map(apart.twins, apart.runs))
+
+
+@pytest.mark.slow
+def test_twins_train_their_cross_entropy_stage_once_to_the_same_end(guidecap, quick, trained, tmp_path):
+    text = "rows: [{preset: fc-hsg}, {preset: fc-hsg, stage: cross_entropy}]\ncolumns: [CIDEr, val_cider, minutes]"
+    places = [f"out={tmp_path / 'out'}", f"records={tmp_path / 'records'}"]
+    command = ("study", study_file(tmp_path, text), *quick, "self_critical.kl=0,0.1", *places, "--jobs=2")
+    done = guidecap(*command)
+    assert done.code == 0, done.err
+    first, second = (RunFolder(run) for run in sorted((tmp_path / "out" / "runs").glob("*/seed-0")))
+    assert second.summary("cross_entropy").source == str(first.path)
+    alone = RunFolder(trained("fc-hsg", "self_critical.kl=0.1"))
+    ours, theirs = (torch.load(run.last("self_critical"))["state_dict"] for run in (second, alone))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+    own, taken = (json.loads(path.read_text()) for path in sorted(tmp_path.glob("records/*/cross_entropy-*")))
+    assert own == taken and own["stages"]["teacher"]["epochs"] == 1
+
+    shutil.rmtree(second.path / "self_critical")
+    shutil.rmtree(first.path)
+    (tmp_path / "records" / second.path.parent.name / "self_critical-seed-0.json").unlink()
+    again = guidecap(*command)
+    assert again.code == 0 and "1 of 3 jobs to do" in again.err, again.err
 
 
 def test_a_metric_that_could_not_score_is_refused_before_training(guidecap, quick, tmp_path, monkeypatch):

@@ -1,0 +1,33 @@
+"""A study's differences in CIDEr as a figure: a point and its interval for each."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from caption_metrics.significance import Difference
+from datamodules.io.atomic import atomic_file
+
+CREATOR = "guidecap study"
+ROW_INCHES = 0.32
+# Names stay text, even with a $ in them, and the same results give the same file.
+STYLE = {"svg.fonttype": "none", "svg.hashsalt": CREATOR, "text.parse_math": False, "font.size": 10}
+
+
+def save_differences(path: Path, differences: Mapping[str, Difference]) -> None:
+    rows = [[100 * each for each in (found.value, *found.interval)] for found in differences.values()]
+    places = range(len(rows))
+    values, lows, highs = zip(*rows, strict=True)
+    with matplotlib.rc_context(STYLE), atomic_file(path) as file:
+        figure = Figure(figsize=(4, ROW_INCHES * (len(rows) + 1)))
+        axes = figure.add_subplot(xlabel="Difference in CIDEr ×100, with its 95% interval")
+        axes.axvline(0, color="grey", linewidth=1)
+        axes.hlines(places, lows, highs)
+        axes.plot(values, places, "o")
+        axes.set_ylim(len(rows) - 0.4, -0.6)
+        axes.set_yticks(places, list(differences))
+        axes.secondary_yaxis("right").set_yticks(
+            places, ["{:+.1f} ({:+.1f}, {:+.1f})".format(*row) for row in rows]
+        )
+        figure.savefig(file, format="svg", bbox_inches="tight", metadata={"Creator": CREATOR, "Date": None})
