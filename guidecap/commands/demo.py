@@ -13,19 +13,45 @@ METHODS = ("ltg-soft-attention", "ltg-review-net", "fc-hsg", "updown-hsg")
 SCENES = {"train": 800, "val": 60, "test": 100}
 SHOWN = 4
 MARKER = ".guidecap-demo"
+BACKBONE = "timm/vit_base_patch32_clip_224.openai"  # Its large patches make it cheap on a CPU.
 
 
 def demo(
     out: Annotated[Path, typer.Option(help="Where the pictures, dataset and runs go.")] = Path(
         "guidecap-demo"
     ),
+    photos: Annotated[
+        bool,
+        typer.Option("--photos", help="Instead, fetch Flickr8k (1 GB) and train a model for photographs."),
+    ] = False,
 ) -> None:
     """Draw synthetic scenes, then train, evaluate and report on all four methods. Takes a few minutes."""
     if out.exists() and not (out / MARKER).exists() and (out.is_file() or any(out.iterdir())):
         raise ExperimentError(f"{out} already holds other files. Choose a new or empty folder with --out.")
     out.mkdir(parents=True, exist_ok=True)
     (out / MARKER).touch()
+    (_photographs if photos else _scenes)(out)
 
+
+def _photographs(out: Path) -> None:
+    from datamodules.downloads.catalogue import CATALOGUE
+    from datamodules.downloads.fetching import fetch
+    from guidecap.commands.prepare import prepare
+    from guidecap.commands.train import train
+
+    flickr8k, data, run = out / "flickr8k", out / "photos", out / "fc"
+    log.info("Step 1 of 3: fetching the dataset. %s", CATALOGUE["flickr8k"].terms)
+    fetch(CATALOGUE["flickr8k"].archives, flickr8k)
+    log.info("\nStep 2 of 3: extracting features with %s", BACKBONE)
+    captions = flickr8k / "text" / "Flickr8k.token.txt"
+    prepare(data, [captions], flickr8k / "images", backbone=BACKBONE, grid=4, bf16=True)
+    log.info("\nStep 3 of 3: training fc")
+    train("fc", [f"data={data}", f"out={run}", "size=small", "wandb.group=demo"])
+    print("\nTo describe a photograph of your own:")
+    print(shlex.join(["guidecap", "caption", str(run), "photo.jpg"]))
+
+
+def _scenes(out: Path) -> None:
     from caption_metrics.tables import print_scores
     from datamodules.dataset import Dataset
     from datamodules.preparation.pipeline import prepare
