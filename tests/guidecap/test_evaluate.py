@@ -2,7 +2,6 @@ import json
 import re
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 from pycocotools.coco import COCO
@@ -270,16 +269,3 @@ def test_a_users_metric_sees_the_pictures_and_is_never_stale(
     (tmp_path / "empty").mkdir()
     outcome = guidecap("evaluate", run, "--metrics", "widths:Width=1", "--images", "empty")
     assert "width lacks 10 pictures" in outcome.err
-
-
-def test_the_manuals_examples_run(guidecap, run, trained, tmp_path, monkeypatch, capfd):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    shutil.copytree(trained("updown"), "runs/updown-hsg")
-    run.rename("runs/fc-hsg")
-    page = (Path(__file__).parents[2] / "docs/evaluation.md").read_text(encoding="utf-8")
-    calls, metric = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    exec(calls, {})
-    assert "not_told_from" in capfd.readouterr().out
-    Path("brevity.py").write_text(metric)
-    assert package.evaluate("runs/fc-hsg", metrics="brevity:TooLong=0")["TooLong"] == 1

@@ -2,15 +2,12 @@
 
 import json
 import os
-import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 import guidecap as api
 from datamodules.batch import Images
@@ -125,16 +122,3 @@ def test_a_model_of_imported_features_takes_arrays(scenes_data, tmp_path):
     regions = np.stack([dataset.features(index).regions for index in dataset.indices("test")])
     assert model.caption(regions) == model.caption(torch.tensor(regions)) == said and len(set(said)) > 1
     assert model.caption(regions[0]) == said[0] and model.log_probability(regions[0], said[0]) < 0
-
-
-def test_the_manuals_examples_run(guidecap, scenes_data, first, tmp_path, monkeypatch, capfd):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("WANDB_MODE", "disabled")
-    for name in ("captions.json", "images"):
-        Path(name).symlink_to(scenes_data.parent / name)
-    Image.open(first[0]).save("photo.jpg")
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text(encoding="utf-8")
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
-    caption = capfd.readouterr().out.rpartition(" ")[0]
-    assert guidecap("export", "runs/updown", "my-model", "--metrics", "cider").code == 0
-    assert guidecap("caption", "my-model", "photo.jpg", "--beam", 3).out == f"photo.jpg\t{caption}\n"

@@ -1,9 +1,6 @@
-"""Runs the files and commands of docs/adding-a-method.md, and checks what the papers' pages point to."""
+"""Settings of the methods in docs/adding-a-method.md, and what the papers' pages point to."""
 
-import csv
 import re
-import runpy
-import shlex
 import sys
 from fnmatch import filter as matching
 from pathlib import Path
@@ -15,52 +12,17 @@ from experiments.config.recipes import resolve
 from experiments.errors import ExperimentError
 from experiments.runs.folder import RunFolder
 from guidecap import load
-
-ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/adding-a-method.md").read_text(encoding="utf-8")
-FILES = dict(re.findall(r"^`(\w+\.\w+)`:\n\n```\w+\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL))
-COMMANDS = [shlex.split(line) for line in re.findall(r"^guidecap (.*)", PAGE, re.MULTILINE)]
+from tests.manual.pages import ROOT, save_files
 
 
 @pytest.fixture(autouse=True)
 def users_folder(tmp_path, monkeypatch):
-    for name, text in FILES.items():
-        (tmp_path / name).write_text(text, encoding="utf-8")
     monkeypatch.chdir(tmp_path)
+    save_files("adding-a-method.md")
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield
     for name in ("focused", "rewards", "staged", "distilled"):
         sys.modules.pop(name, None)
-
-
-@pytest.fixture
-def data(scenes_data):
-    Path("DATA").symlink_to(scenes_data)
-
-
-def logged(run, *names):
-    rows = csv.DictReader(Path(run, "metrics.csv").read_text().splitlines())
-    return next([float(row[name]) for name in names] for row in rows if all(row[name] for name in names))
-
-
-def test_the_commands_train_and_evaluate_a_users_method_and_reward(guidecap, data):
-    assert [command[0] for command in COMMANDS] == ["train", "evaluate", "train", "train"]
-    for command in COMMANDS:
-        shorter = ["trainer.max_epochs=1", "wandb.mode=disabled"] if command[0] == "train" else []
-        outcome = guidecap(*command, *shorter)
-        assert outcome.code == 0, outcome.err
-    loss, words, states, spread = logged("RUN", "train/loss", "train/words", "train/states", "train/spread")
-    weight = resolve("focused.yaml", ["size=tiny"]).hsg.cross_entropy_weight
-    assert spread > 1
-    assert loss == pytest.approx(words + weight * states + 0.05 * spread, rel=1e-4)
-    assert logged("SHORT", "train/sample_reward")[0] < 0  # Which CIDEr alone never is.
-    assert logged("DISTILLED", "train/soft_words")[0] > 0
-
-
-@pytest.mark.filterwarnings("ignore::pytorch_lightning.utilities.warnings.PossibleUserWarning")
-def test_the_script_trains_every_stage_in_a_plain_trainer(data):
-    module = runpy.run_path("own_trainer.py")["module"]
-    assert module.trainer.callback_metrics["train/state_policy"].isfinite()
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,182 @@
+"""Follows each page from top to bottom, as a reader would. A block that nothing here checks fails."""
+
+import csv
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from experiments.config.recipes import resolve
+from experiments.studies.plan import plan_study
+from guidecap import evaluate
+from tests.manual.pages import PAGES, ROOT, blocks, save_files
+from tests.manual.shell import check_without_running, commands_in, parse
+
+
+def dataset(name):
+    return f"guidecap prepare data/{name} --captions dataset_coco.json --images images"
+
+
+def run(preset, name=None, settings=""):
+    return f"guidecap train {preset} data=data/coco out=runs/{name or preset} {settings}"
+
+
+# What a page takes its reader to have made already. Their own files are in conftest.py.
+BEFORE = {
+    "adding-a-method.md": [dataset("mine")],
+    "cluster.md": [dataset("coco")],
+    "comparison.md": [
+        dataset("coco"),
+        run("updown"),
+        *(run("updown", f"updown-seed{seed}", f"seed={seed}") for seed in (1, 2)),
+        run("updown-hsg", "updown-hsg-seed1", "seed=1"),
+    ],
+    "diagnosis.md": [dataset("coco"), run("fc-hsg")],
+    "evaluation.md": [dataset("coco"), run("updown-hsg")],
+    "ltg.md": ["guidecap download coco coco"],
+    "report.md": [dataset("coco"), run("updown"), run("updown-hsg")],
+    "training.md": [dataset("coco"), dataset("flickr8k")],
+    "wandb.md": [dataset("coco")],
+}
+
+
+class Reader:
+    def __init__(self, guidecap, capfd):
+        self.guidecap, self.capfd = guidecap, capfd
+        self.printed = []  # by each guidecap command and each block of Python
+        self.planned = []  # the folders of studies that were too large to run
+
+    def shell(self, script):
+        commands = commands_in(script)
+        assert commands, script
+        for words in commands:
+            self.command(words)
+
+    def command(self, words):
+        match words:
+            case ["srun", *arguments]:
+                self.command(arguments[arguments.index("guidecap") :])
+            case ["guidecap", "study", name, *_] if (ROOT / f"experiments/studies/{name}.yaml").exists():
+                # Dozens of runs. Planning checks the settings of each.
+                given = parse(*words[1:])
+                study = plan_study(name, given["settings"], needs_data=not given["tables_only"])
+                assert study.runs and (study.dataset or given["tables_only"]), words
+                self.planned.append(f"{study.out.relative_to(Path.cwd())}/")
+            case ["guidecap", *arguments] if any(out in word for out in self.planned for word in arguments):
+                check_without_running(words)
+            case ["guidecap", *arguments]:
+                outcome = self.guidecap(*arguments)
+                assert outcome.code == 0, f"{words}\n{outcome.err}"
+                self.printed.append(outcome.out)
+            case _:
+                check_without_running(words)
+
+    def python(self, code):
+        self.capfd.readouterr()
+        self.names = {}
+        exec(code, self.names)
+        self.printed.append(self.capfd.readouterr().out)
+
+
+@pytest.mark.filterwarnings("ignore::pytorch_lightning.utilities.warnings.PossibleUserWarning")
+@pytest.mark.parametrize("page", sorted(page for page in PAGES if blocks(page)))
+def test_a_reader_can_follow_the_page(page, readers_folder, guidecap, capfd):
+    reader = Reader(guidecap, capfd)
+    for line in BEFORE.get(page, ()):
+        reader.shell(line)
+    save_files(page)
+    for block in blocks(page):
+        if block.file:
+            others = "".join(each.text for each in blocks(page) if each != block)
+            module = block.file.removesuffix(".py") + ":"
+            assert block.file in others or module in others, f"No example uses {block.file}"
+        elif block.language in ("sh", "bash"):
+            reader.shell(block.text)
+        elif block.language == "python":
+            reader.python(block.text)
+        elif block.language == "bibtex":
+            assert re.fullmatch(r"@\w+\{\w+(,\n +\w+ += \{.*\})+\n\}\n", block.text)
+        elif block.text.startswith("run.json"):
+            check_run_folder(reader, block.text)
+        else:
+            pytest.fail(f"Nothing checks this block of {page}:\n{block.text}")
+    if page in AFTER:
+        AFTER[page](reader)
+
+
+def check_run_folder(reader, listing):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WANDB_MODE", "offline")
+        for line in (dataset("coco"), run("fc"), run("fc", "next", "init=runs/fc cross_entropy.epochs=2")):
+            reader.shell(line)
+    evaluate("runs/next", metrics="cider")
+    for name in re.findall(r"^\S+", listing, re.MULTILINE):
+        assert Path("runs/next", name.replace("STAGE", "cross_entropy")).exists(), name
+
+
+def logged(run, *names):
+    rows = csv.DictReader(Path("runs", run, "metrics.csv").read_text().splitlines())
+    return next([float(row[name]) for name in names] for row in rows if all(row[name] for name in names))
+
+
+def after_adding_a_method(reader):
+    loss, words, states, spread = logged(
+        "focused", "train/loss", "train/words", "train/states", "train/spread"
+    )
+    weight = resolve("focused.yaml", ["size=tiny"]).hsg.cross_entropy_weight
+    assert spread > 1
+    assert loss == pytest.approx(words + weight * states + 0.05 * spread, rel=1e-4)
+    assert logged("short", "train/sample_reward")[0] < 0  # Which CIDEr alone never is.
+    assert logged("distilled", "train/soft_words")[0] > 0
+    assert reader.names["module"].trainer.callback_metrics["train/state_policy"].isfinite()
+
+
+def after_evaluation(reader):
+    assert any("Too long" in printed for printed in reader.printed)
+    assert evaluate("runs/updown-hsg", metrics="brevity:TooLong=0")["TooLong"] == 1
+    assert len(json.loads(Path("captions_test2014_NAME_results.json").read_text())) == 10
+
+
+def after_python(reader):
+    caption, best = reader.printed[0].splitlines()
+    assert "not_told_from" in best and Path("attention.pdf").read_bytes().startswith(b"%PDF")
+    assert reader.guidecap("caption", "my-model", "photo.jpg", "--beam", 3).out == f"photo.jpg\t{caption}\n"
+
+
+def after_readme(reader):
+    assert reader.guidecap("caption", "runs/fc-hsg", "photo.jpg").out == f"photo.jpg\t{reader.printed[-1]}"
+    assert "fc-hsg" in Path("report.html").read_text(encoding="utf-8")
+
+
+def after_training(reader):
+    assert all(Path("studies/mine/my-study" + ending).exists() for ending in (".md", ".tex", ".csv"))
+    assert {path.suffix for path in Path("studies/rate").glob("*-differences.*")} == {".csv", ".svg"}
+
+
+AFTER = {
+    "adding-a-method.md": after_adding_a_method,
+    "evaluation.md": after_evaluation,
+    "python.md": after_python,
+    "README.md": after_readme,
+    "training.md": after_training,
+}
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("curl example", "no check for"),
+        ("make everything", "everything"),
+        ("pip install '.[missing]'", "missing"),
+        ("python -m benchmarks --only missing", "missing"),
+        ("guidecap evaluate run --bean 3", "No such option"),
+        ("guidecap study hsg-table1 data=data out=out model.hiden=8", "no setting model.hiden"),
+        ("guidecap study hsg-table1 records=r out=o --tables-only; guidecap info o/run --bean", "--bean"),
+        ("guidecap compare runs/none*", "no match"),
+    ],
+)
+def test_a_wrong_example_is_caught(script, message, guidecap, capfd, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(Exception, match=message):
+        Reader(guidecap, capfd).shell(script)
