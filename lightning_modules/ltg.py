@@ -22,7 +22,7 @@ def frequent_words(shape: DataShape, ltg: LtgOptions) -> int:
 
 def guiding_network(shape: DataShape, ltg: LtgOptions) -> GuidingNetwork:
     """The guiding network that reads the encoder's annotations."""
-    return GuidingNetwork(
+    network = GuidingNetwork(
         frequent_words(shape, ltg),
         shape.region_width,
         ltg.use_regions,
@@ -31,6 +31,8 @@ def guiding_network(shape: DataShape, ltg: LtgOptions) -> GuidingNetwork:
         ltg.detach,
         ltg.rank,
     )
+    network.unit_length = ltg.unit_length
+    return network
 
 
 class WithAttributes(CaptioningModule):

@@ -119,6 +119,7 @@ class LtgOptions:
     dropout: float = 0.0
     rank: int | None = None
     detach: bool = False
+    unit_length: bool = False
 
     def __post_init__(self) -> None:
         at_least(self, 1, "words", "rank")

@@ -80,7 +80,9 @@ class Captioner(nn.Module):
     def reguided(self, reading: Reading, vector: Tensor) -> Reading:
         """The same reading, had its decoder been given another guiding vector."""
         *earlier, own = reading.guiding_vectors
-        memory = self.decoder.guided(reading.memory, self.embed_guide(vector - own))
+        assert self.guide
+        change = self.guide.for_decoder(vector) - self.guide.for_decoder(own)
+        memory = self.decoder.guided(reading.memory, self.embed_guide(change))
         return replace(reading, memory=memory, guiding_vectors=(*earlier, vector))
 
 

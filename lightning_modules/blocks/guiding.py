@@ -13,8 +13,11 @@ class Guide(nn.Module):
     def __init__(self, words: int, dropout: float = 0.0, detach: bool = False) -> None:
         super().__init__()
         self.words, self.dropout, self.detach = words, nn.Dropout(dropout), detach
+        self.unit_length = False
 
     def for_decoder(self, vector: Tensor) -> Tensor:
+        if self.unit_length:
+            vector = nn.functional.normalize(vector - vector.mean(dim=1, keepdim=True))
         return self.dropout(vector.detach() if self.detach else vector)
 
     def forward(self, images: Images) -> Tensor:

@@ -176,7 +176,8 @@ def test_twins_are_runs_that_differ_only_after_cross_entropy(tmp_path):
 
 @pytest.mark.slow
 def test_twins_train_their_cross_entropy_stage_once_to_the_same_end(guidecap, quick, trained, tmp_path):
-    text = "rows: [{preset: fc-hsg}, {preset: fc-hsg, stage: cross_entropy}]\ncolumns: [CIDEr, val_cider, minutes]"
+    text = "rows: [{preset: fc-hsg}, {preset: fc-hsg, stage: cross_entropy}]\n"
+    text += "columns: [CIDEr, val_cider, minutes]"
     places = [f"out={tmp_path / 'out'}", f"records={tmp_path / 'records'}"]
     command = ("study", study_file(tmp_path, text), *quick, "self_critical.kl=0,0.1", *places, "--jobs=2")
     done = guidecap(*command)
