@@ -172,7 +172,7 @@ def _training_captions(model: TrainedModel, run: Path, evaluated: Dataset) -> li
 def _add_to_wandb(model: TrainedModel, run: Path, split: str, search: Search, scores: Scores) -> None:
     usual = asdict(model.config.search)
     changed = [f"{key}={value}" for key, value in asdict(search).items() if value != usual[key]]
-    wandb = WandbRun(model.config, RunFolder(run))
+    wandb = WandbRun(model.config.wandb, RunFolder(run))
     wandb.report_scores(model.header.stage, ",".join([split, *changed]), scores.values)
 
 

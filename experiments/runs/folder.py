@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import yaml
+
 from datamodules.io.atomic import write_json
 from experiments.errors import ExperimentError
 from experiments.runs.versioned_json import read_versioned
@@ -75,6 +77,13 @@ class RunFolder:
     def settings(self) -> dict[str, Any]:
         """The dotted keys that shape the result."""
         return self.record().settings
+
+    def last_config(self) -> dict[str, Any]:
+        """The latest launch's, by section. Empty if it is lost, as a trained model does not depend on it."""
+        try:
+            return dict(yaml.safe_load(self.config.read_bytes()))
+        except (OSError, yaml.YAMLError, TypeError, ValueError, RecursionError):
+            return {}
 
     def best(self, stage: str) -> Path:
         return self.path / stage / "best.ckpt"

@@ -15,19 +15,18 @@ from experiments.runs.model_sources import HUB, find_checkpoint, read_model
 from lightning_modules.arguments import sections_of
 
 
-def init_source(config: Config) -> Path:
-    folder = RunFolder(config.out)
-    kept = config.out and folder.init.exists() and folder.settings().get("init") == config.init
-    return folder.init if kept else Path(str(config.init))
+def init_source(init: str, out: str) -> Path:
+    folder = RunFolder(out)
+    kept = out and folder.init.exists() and folder.settings().get("init") == init
+    return folder.init if kept else Path(init)
 
 
 def with_inherited_network(config: Config) -> Config:
     """The config with its source's widths and the like. A user's own that differ are refused."""
     if not config.init:
         return config
-    if not config.init.startswith(HUB):
-        config = replace(config, init=str(user_path(config.init).absolute()))
-    source = find_checkpoint(init_source(config))
+    init = config.init if config.init.startswith(HUB) else str(user_path(config.init).absolute())
+    config, source = replace(config, init=init), find_checkpoint(init_source(init, config.out))
     ours, theirs = (
         flat_config(config),
         _settings(source, config.trust_code, source.exists() and source.stat().st_mtime_ns),

@@ -16,7 +16,7 @@ from datamodules.store.manifest import MANIFEST, Manifest
 from datamodules.store.shards import parse_shard
 from experiments.config.paths import with_full_paths
 from experiments.config.recipes import resolve
-from experiments.config.schema import Config
+from experiments.config.schema import CaptionsConfig, Config, TrainerConfig
 from experiments.config.shaping import borrowed_stages
 from experiments.errors import ExperimentError
 from experiments.launch.devices import check_counts
@@ -26,6 +26,7 @@ from experiments.runs.model_sources import HUB, is_export
 from experiments.slurm.resources import Resources
 from experiments.studies.plan import Job as StudyRun
 from experiments.studies.plan import plan_study
+from lightning_modules.options import StageOptions
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +89,9 @@ def train_jobs(arguments: list[str], resources: Resources, data_is_due: bool) ->
     if not _Checker(resources, data_is_due).has_work(config):
         log.info("%s is finished: there is nothing to submit.", out)
         return []
-    return [Job(out.name, [Task(out.name, arguments)], resources, out, [out, *_inputs(config, arguments)])]
+    return [
+        Job(out.name, [Task(out.name, arguments)], resources, out, [out, *_inputs(config.data, arguments)])
+    ]
 
 
 def study_jobs(
@@ -99,7 +102,7 @@ def study_jobs(
     study, checker = plan_study(arguments[1], arguments[2:]), _Checker(each_run, data_is_due)
     logs, paths = study.out / "slurm", [study.out, study.records or study.out, *_named_paths(arguments)]
     for run in (*study.shared, *study.runs):
-        paths += _inputs(run.config, run.train[:2])
+        paths += _inputs(run.config.data, run.train[:2])
     to_do = [] if tables_only else study.to_do(checker.has_work)
     shared, runs = ([run for run in each if run in to_do] for each in (study.shared, study.runs))
 
@@ -179,13 +182,15 @@ class _Checker:
             return True
         to_do = stages_to_do(RunFolder(_absolute(config.out)), config, Manifest.read(data).fingerprint)
         for stage in set(to_do) - set(borrowed_stages(config)):
-            self._check_batches(config, stage, data)
+            self._check_batches(data, config.captions, config.stage(stage), config.trainer)
         return bool(to_do)
 
-    def _check_batches(self, config: Config, stage: str, data: Path) -> None:
-        options, accumulate = config.stage(stage), config.trainer.accumulate_grad_batches
+    def _check_batches(
+        self, data: Path, captions: CaptionsConfig, options: StageOptions, trainer: TrainerConfig
+    ) -> None:
+        accumulate = trainer.accumulate_grad_batches
         if (key := (options.batch_size, options.restval, accumulate)) not in self._fitting:
-            module = KarpathyDataModule(data, min_count=config.captions.min_count)
+            module = KarpathyDataModule(data, min_count=captions.min_count)
             module.batch_size, module.restval = options.batch_size, options.restval
             module.check(self.resources.tasks_per_node * self.resources.nodes, accumulate)
             self._fitting.add(key)
@@ -205,8 +210,8 @@ def _one_process(resources: Resources, uses_gpu: bool = True) -> Resources:
     return replace(resources, nodes=1, gpus=min(resources.gpus, 1), tasks=None)
 
 
-def _inputs(config: Config, arguments: list[str]) -> list[Path]:
-    data = _absolute(config.data)
+def _inputs(dataset: str, arguments: list[str]) -> list[Path]:
+    data = _absolute(dataset)
     pictures = Manifest.read(data).images_folder if (data / MANIFEST).exists() else None
     return [data, *_named_paths([*arguments, pictures or ""])]
 

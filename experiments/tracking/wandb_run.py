@@ -21,7 +21,7 @@ from callbacks.preemption import Interrupted
 from datamodules.dataset import ImageRecord
 from datamodules.io.atomic import write_json
 from datamodules.io.lock import CLAIM_PREFIX
-from experiments.config.schema import Config
+from experiments.config.schema import WandbConfig
 from experiments.runs.folder import RunFolder
 from experiments.runs.metrics_file import PLACE, Row, read_metrics
 from experiments.tracking.metrics_logger import is_number
@@ -56,11 +56,12 @@ class Ledger:
 class WandbRun(WandbLogger):
     """Does nothing until it is entered, which only rank 0 does. W&B's failures are only warnings."""
 
-    def __init__(self, config: Config, folder: RunFolder, images_folder: str | None = None) -> None:
+    def __init__(self, config: WandbConfig, folder: RunFolder, images_folder: str | None = None) -> None:
         super().__init__(name="", version="", save_dir=folder.path)
-        mode = config.wandb.mode
+        self.options: WandbConfig = getattr(config, "wandb", config)  # Release 0.1.0 took the whole config.
+        mode = self.options.mode
         self.switched_on = (os.environ.get("WANDB_MODE") if mode == "auto" else mode) != "disabled"
-        self.config, self.folder, self.images_folder = config, folder, images_folder
+        self.folder, self.images_folder = folder, images_folder
         self.pieces = Pieces(folder.path / "wandb")
         self._ledger_path = self.pieces.folder / "ledger.json"
         self._run: Run | None = None
@@ -141,7 +142,7 @@ class WandbRun(WandbLogger):
         self._scores = self._ledger.scores
 
     def _name_the_run(self) -> None:
-        options, before = self.config.wandb, self._ledger.identity
+        options, before, config = self.options, self._ledger.identity, self.folder.last_config()
         place = {
             "project": options.project
             or os.environ.get("WANDB_PROJECT")
@@ -152,7 +153,7 @@ class WandbRun(WandbLogger):
         # Another project, or another trial of a sweep, gets the whole history.
         if any(before.get(name, place[name]) != place[name] for name in ("project", "id")):
             self._ledger = Ledger()
-        tags = [tag[:LONGEST_TAG] for tag in (self.config.method, self.config.size, *options.tags) if tag]
+        tags = [tag[:LONGEST_TAG] for tag in (config.get("method"), config.get("size"), *options.tags) if tag]
         self._ledger.identity = place | {
             "name": options.name or os.environ.get("WANDB_NAME") or self.folder.path.resolve().name,
             "group": options.group,
@@ -192,7 +193,7 @@ class WandbRun(WandbLogger):
     def _send_checkpoints(self, run: "Run") -> None:
         import wandb
 
-        for stage in self.folder.record().stages if self.config.wandb.checkpoints else ():
+        for stage in self.folder.record().stages if self.options.checkpoints else ():
             summary = self.folder.summary(stage)
             if summary and not summary.source and summary.steps != self._sent.checkpoints.get(stage):
                 artifact = wandb.Artifact(f"{run.id}-{stage}", type="model", metadata=asdict(summary))

@@ -16,7 +16,7 @@ from callbacks.preemption import Preemption
 from datamodules.dataset import ImageRecord
 from datamodules.io.lock import FolderLock
 from experiments.config.keys import flat_config
-from experiments.config.methods import check_method, stages_of
+from experiments.config.methods import check_method
 from experiments.config.paths import agents_run_id
 from experiments.config.recipes import check_paths
 from experiments.config.schema import Config
@@ -49,9 +49,9 @@ def train(config: Config) -> RunFolder:
 class Experiment:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.config, self.folder = plan, plan.config, plan.folder
-        self.stages, self.leads = stages_of(plan.config), is_first_process()
+        self.stages, self.leads = plan.stages, is_first_process()
         self.lock, self.preemption = FolderLock(self.folder.path), Preemption()
-        self.wandb = WandbRun(self.config, self.folder, plan.data.dataset.manifest.images_folder)
+        self.wandb = WandbRun(self.config.wandb, self.folder, plan.data.dataset.manifest.images_folder)
 
     def run(self) -> None:
         until, to_do = self.config.until, self.plan.to_do()
@@ -95,8 +95,7 @@ class Experiment:
                 self._say("%s stays at %d epoch(s), because %s.", stage, summary.epochs, reason)
 
     def _run_stage(self, stage: str, unfinished: bool) -> None:
-        forcing = self.config.cross_entropy if stage == "cross_entropy" else None
-        self.module.start_stage(stage, self.config.stage(stage), forcing)
+        self.plan.start_stage(self.module, stage)
         if source := self.plan.sources.get(stage):
             self._borrow(stage, source)
             return
@@ -116,7 +115,6 @@ class Experiment:
     def _fit(self, stage: str) -> None:
         config, folder, module, data = self.config, self.folder, self.module, self.plan.data
         options, monitor = config.stage(stage), module.monitor[0]
-        data.batch_size, data.restval = options.batch_size, options.restval
         data.seed = zlib.crc32(f"{config.seed} {stage}".encode())
         resume_from = resume_point(folder, stage, self.leads)
         best = surviving_best(folder, stage, monitor, self.leads)

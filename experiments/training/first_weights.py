@@ -1,11 +1,9 @@
 """Handing the weights of `init=` to a new module."""
 
-from functools import partial
+from collections.abc import Callable, Sequence
 
 import xxhash
 
-from experiments.config.methods import build_module, stages_of
-from experiments.config.schema import Config
 from experiments.errors import ExperimentError
 from experiments.runs.checkpoint_files import write_checkpoint
 from experiments.runs.folder import RunFolder
@@ -13,12 +11,13 @@ from experiments.runs.inheritance import init_source
 from experiments.runs.model_sources import read_model
 from lightning_modules.base import CaptioningModule
 from lightning_modules.catalogue import captioning_stages
+from lightning_modules.options import DataShape
 from lightning_modules.transfer import take_weights
 
 
 class FirstWeights:
-    def __init__(self, config: Config) -> None:
-        self.name, self._source = config.init, read_model(init_source(config), None, config.trust_code)
+    def __init__(self, init: str, out: str, trust_code: bool) -> None:
+        self.name, self._source = init, read_model(init_source(init, out), None, trust_code)
         self.header = self._source.header
 
     @property
@@ -26,12 +25,14 @@ class FirstWeights:
         weights = sorted(self._source.weights.items())
         return xxhash.xxh3_64_hexdigest(b"".join(tensor.numpy().tobytes() for _, tensor in weights))
 
-    def hand_to(self, module: CaptioningModule, config: Config) -> str:
-        """Says what was taken and what is new."""
+    def hand_to(
+        self, module: CaptioningModule, build: Callable[[DataShape], CaptioningModule], stages: Sequence[str]
+    ) -> str:
+        """Says what was taken and what is new. `stages` are those that the run will train."""
         assert module.origin
-        taken = take_weights(module, partial(build_module, config), self._source.weights, self.header.words)
+        taken = take_weights(module, build, self._source.weights, self.header.words)
         for stage in module.stages:
-            if stage not in (*stages_of(config), *module.inherited, *captioning_stages(module.stages)):
+            if stage not in (*stages, *module.inherited, *captioning_stages(module.stages)):
                 raise ExperimentError(f"{stage}.epochs must be at least 1: {self.name} has not trained it.")
         sizes = {name: each.numel() for name, each in module.named_parameters()}
         new = dict.fromkeys(name.rpartition(".")[0] for name in sizes if name not in taken)

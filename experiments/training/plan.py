@@ -1,6 +1,7 @@
 """What a launch has to do. Making a plan checks all that can be checked, and writes nothing."""
 
 import logging
+from functools import partial
 from pathlib import Path
 
 from pytorch_lightning import Callback
@@ -9,7 +10,7 @@ from pytorch_lightning.callbacks import WeightAveraging
 from datamodules.io.paths import user_path
 from datamodules.karpathy import KarpathyDataModule
 from datamodules.loading.staging import stage_dataset
-from experiments.config.methods import build_module, build_named
+from experiments.config.methods import build_module, build_named, stages_of
 from experiments.config.paths import check_name, with_full_paths
 from experiments.config.schema import CaptionsConfig, Config, LoaderConfig, TrainerConfig
 from experiments.config.shaping import borrowed_stages
@@ -33,8 +34,8 @@ class Plan:
     def __init__(self, config: Config, stage_data: bool = True) -> None:
         asked, config = config, with_borrowed_settings(with_full_paths(config))[0]
         check_name(asked, config)
-        self.config = config
-        self.init = FirstWeights(config) if config.init else None
+        self.config, self.stages = config, stages_of(config)
+        self.init = FirstWeights(config.init, config.out, config.trust_code) if config.init else None
         self.folder, self.devices = RunFolder(config.out), Devices.of(config.trainer)
         path = Path(config.data)
         if config.loader.local_folder and stage_data:
@@ -67,15 +68,22 @@ class Plan:
     def to_do(self) -> list[str]:
         return stages_to_do(self.folder, self.config, self.fingerprint)
 
+    def start_stage(self, module: CaptioningModule, stage: str) -> None:
+        """Sets the module and the batches up for it."""
+        options = self.config.stage(stage)
+        module.start_stage(stage, options, self.config.cross_entropy if stage == "cross_entropy" else None)
+        self.data.batch_size, self.data.restval = options.batch_size, options.restval
+
     def build_module(self) -> CaptioningModule:
+        build = partial(build_module, self.config)
         try:
-            module = build_module(self.config, DataShape.of(self.data))
+            module = build(DataShape.of(self.data))
         except RuntimeError as error:
             if not any(words in str(error) for words in ("allocate memory", "overflow")):
                 raise
             raise ExperimentError("The model does not fit in memory. Lower its widths.") from error
         if self.init:
-            account = self.init.hand_to(module, self.config)
+            account = self.init.hand_to(module, build, self.stages)
             if is_first_process():
                 log.info(account)
         if self.config.compile:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from callbacks.cuda_graphs import CudaGraphs
 from experiments.config.keys import as_yaml
-from experiments.config.methods import check_method, stages_of
+from experiments.config.methods import check_method
 from experiments.config.recipes import check_paths
 from experiments.config.schema import Config
 from experiments.launch.devices import is_first_process
@@ -22,7 +22,7 @@ def describe_plan(config: Config) -> str:
     plan = _plan(config)
     module, to_do = plan.build_module(), plan.to_do()
     lines = [f"{'Stage':<16}{'Epochs':>7}{'Trained parameters':>20}  State"]
-    for stage in stages_of(plan.config):
+    for stage in plan.stages:
         trained = sum(each.numel() for each in module.get_submodule(module.trained_in(stage)).parameters())
         state = "to do" if stage in to_do else "finished" if plan.folder.summary(stage) else "after until="
         state = f"to take from {plan.sources[stage]}" if stage in plan.sources else state
@@ -39,11 +39,9 @@ def rehearse(config: Config) -> None:
     plan = _plan(replace(config, out=""))
     module = plan.build_module()
     for stage in plan.to_do():
-        options = config.stage(stage)
-        module.start_stage(stage, options, config.cross_entropy if stage == "cross_entropy" else None)
-        plan.data.batch_size, plan.data.restval = options.batch_size, options.restval
+        plan.start_stage(module, stage)
         with quiet_lightning(), plan.devices.starting_ranks():
-            machinery = plan.devices.trainer_arguments()
+            options, machinery = config.stage(stage), plan.devices.trainer_arguments()
             trainer = build_trainer(
                 config.trainer, options, module, config.seed, [CudaGraphs()] * config.cuda_graphs, **machinery
             )

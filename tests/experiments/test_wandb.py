@@ -72,7 +72,7 @@ def launch(folder):
     def start(*settings):
         config = resolve("fc", [f"out={folder.path}", *settings])
         record_launch(folder, config, "fingerprint")
-        return WandbRun(config, folder)
+        return WandbRun(config.wandb, folder)
 
     return start
 
