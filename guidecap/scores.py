@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from datamodules.io.paths import user_path
 from experiments.errors import ExperimentError
 from guidecap.arguments import Paths, optional_path, path_list
 
@@ -80,19 +81,13 @@ def score(
 ) -> dict[str, Any]:
     """Scores a file of anyone's captions."""
     from caption_metrics.catalogue import load_metrics
-    from datamodules.captions.fields import Described
-    from datamodules.io.paths import user_path
-    from experiments.evaluation.predictions import read_predictions
-    from experiments.evaluation.results_file import read_references, read_training_captions, score_file
-
-    def described(image: str | None, caption: str | None) -> Described | None:
-        return Described(image, caption) if image or caption else None
+    from experiments.evaluation.compared_runs import Reading
+    from experiments.evaluation.results_file import read_training_captions, score_file
 
     chosen, path = load_metrics(metrics), user_path(predictions)
-    own, theirs = described(prediction_image_field, prediction_field), described(image_field, caption_field)
-    results = read_predictions(path, encoding, own, theirs)
+    fields = Reading(image_field, caption_field, prediction_image_field, prediction_field, encoding)
     reading = {"image_field": image_field, "caption_field": caption_field, "encoding": encoding}
-    truths = read_references(path_list(references), **reading) if references else []
+    results, truths = fields.predictions(path), fields.references(path_list(references or ()))
     training = read_training_captions(path_list(training_captions), **reading) if training_captions else None
     found = score_file(
         path, truths, chosen, split, training, images_folder=optional_path(images), results=results

@@ -13,15 +13,14 @@ from datamodules.errors import DataError
 from datamodules.features.array_files import ArrayFile, arrays_in, read_array
 from datamodules.features.feature_names import positions_by_name
 from datamodules.features.record import Features, grid_boxes
-from datamodules.features.source import Found, key_of, sample_of
+from datamodules.features.source import Found, Source, key_of, sample_of
 from datamodules.images.file_names import stem_of
 from datamodules.images.pictures import upright_size
-from datamodules.io.progress import track
 
 log = logging.getLogger(__name__)
 
 
-class ArrayFolders:
+class ArrayFolders(Source):
     def __init__(
         self, images: Sequence[CaptionedImage], folders: Sequence[Path], image_folder: Path | None
     ) -> None:
@@ -64,13 +63,6 @@ class ArrayFolders:
     def stamp(self) -> str:
         first = [files[role] for files in list(self._files.values())[:16] for role in sorted(files)]
         return key_of(list(self._files), [sample_of(path) for path in first]).hex()
-
-    def start(self) -> None:
-        return None
-
-    def other_problems(self) -> list[str]:
-        items = track(self.read(list(self._files), ()), "Checking the other features", len(self._files))
-        return [item for item in items if isinstance(item, str)]
 
     def read(self, positions: Sequence[int], stored: Container[bytes]) -> Iterator[Found | str]:
         for position in positions:

@@ -15,7 +15,7 @@ from datamodules.captions.records import CaptionedImage
 from datamodules.errors import DataError
 from datamodules.features.feature_names import positions_by_name
 from datamodules.features.record import Features, check_shape
-from datamodules.features.source import Found, key_of, sample_of
+from datamodules.features.source import Found, Source, key_of, sample_of
 from datamodules.images.file_names import stem_of
 from datamodules.limits import MAX_NUMBERS_PER_IMAGE
 from datamodules.problems import listed
@@ -26,7 +26,7 @@ COLUMNS = ("image_id", "image_w", "image_h", "num_boxes", "boxes", "features")
 LONGEST_LINE = 6 * MAX_NUMBERS_PER_IMAGE  # Base64 takes 5⅓ bytes for each float32.
 
 
-class BottomUpFiles:
+class BottomUpFiles(Source):
     def __init__(self, images: Sequence[CaptionedImage], files: Sequence[Path]) -> None:
         self.images, self.files = images, files
         self.settings: dict[str, Any] = {"features": "TSV"}
@@ -40,12 +40,6 @@ class BottomUpFiles:
 
     def stamp(self) -> str:
         return key_of(sorted(map(sample_of, self.files))).hex()
-
-    def start(self) -> None:
-        return None
-
-    def other_problems(self) -> list[str]:
-        return [item for item in self.read(range(len(self.images)), ()) if isinstance(item, str)]
 
     def read(self, positions: Sequence[int], stored: Container[bytes]) -> Iterator[Found | str]:
         by_name, wanted = positions_by_name(self.images), set(positions)

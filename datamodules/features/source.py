@@ -10,6 +10,7 @@ import xxhash
 from datamodules.captions.records import CaptionedImage
 from datamodules.features.array_files import ArrayFile
 from datamodules.features.record import Features
+from datamodules.io.progress import track
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,14 @@ class Source(Protocol):
         """Changes when the input files do, but not when they move."""
 
     def start(self) -> dict[str, Any] | None:
-        """Loads what reading needs, and returns the extractor's description."""
+        """Loads what reading needs, and returns the extractor's description, if there is one."""
+        return None
 
     def other_problems(self) -> list[str]:
         """Problems beside `missing`, found without writing anything."""
+        count = len(self.images)
+        items = track(self.read(range(count), ()), "Checking the other features", count - len(self.missing))
+        return [item for item in items if isinstance(item, str)]
 
     def read(self, positions: Sequence[int], stored: Container[bytes]) -> Iterator[Found | str]:
         """The features of those images, in any order, and a line for each problem not in `missing`."""

@@ -17,7 +17,7 @@ from datamodules.features.source import Source
 from datamodules.io.paths import user_path
 from datamodules.problems import counted, listed
 from datamodules.store.building import Build
-from datamodules.store.manifest import FEATURES, MANIFEST, Manifest, shard_folders
+from datamodules.store.manifest import FEATURES, MANIFEST, Manifest, checksum_of, shard_folders
 from datamodules.store.shards import STARTED, Shard, parse_shard, read_note
 
 log = logging.getLogger(__name__)
@@ -178,8 +178,7 @@ def _captions_digest(images: Sequence[CaptionedImage]) -> str:
 def _weights_digest(path: Path) -> str:
     digest = hashlib.sha256()
     for part in sorted(path.glob("*.safetensors")) + sorted(path.glob("*.bin")) if path.is_dir() else [path]:
-        with part.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
+        digest.update(bytes.fromhex(checksum_of(part)))
     return f"a file with digest {digest.hexdigest()[:16]}"
 
 

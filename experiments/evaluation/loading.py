@@ -1,6 +1,5 @@
 """A trained model, from a run folder or from one checkpoint alone."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -23,8 +22,6 @@ from lightning_modules.checkpointing import Header
 from lightning_modules.decoding.search import Search
 from lightning_modules.options import DataShape
 from lightning_modules.replayed import ReplayedSearch
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,15 @@
 import os
 import re
 import shlex
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 import yaml
 
 from datamodules.io.atomic import write_text
 from datamodules.io.paths import user_path
-from datamodules.io.text_files import read_text
+from experiments.config.values import read_yaml, typed
 from experiments.errors import ExperimentError
 
 FORMAT_VERSION = 1
@@ -105,32 +105,20 @@ def _profiles() -> Path:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    try:  # All as text: YAML would read the time 12:00:00 as the number 43200.
-        values = yaml.load(read_text(path), yaml.BaseLoader) or {}
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        raise ExperimentError(
-            f"{path}{f', line {mark.line + 1}' if mark else ''}: not valid YAML."
-        ) from error
-    if not isinstance(values, dict):
-        raise ExperimentError(f"{path} should hold `key: value` lines.")
-    if values.pop("format_version", str(FORMAT_VERSION)) != str(FORMAT_VERSION):
+    values = read_yaml(path)
+    if str(values.pop("format_version", FORMAT_VERSION)) != str(FORMAT_VERSION):
         raise ExperimentError(f"{path} is from a newer guidecap. Upgrade guidecap to read it.")
-    named = {key.replace("-", "_"): value for key, value in values.items() if value not in ("", "null", "~")}
+    named = {key.replace("-", "_"): value for key, value in values.items() if value not in ("", None)}
     return {key: _typed(path, key, value) for key, value in named.items()}
 
 
 def _typed(path: Path, key: str, value: Any) -> Any:
-    if key not in (known := [each.name for each in fields(Resources)]):
-        raise ExperimentError(f"{path}: there is no key {key}. The keys are {', '.join(known)}.")
-    if key in LISTS:
-        lines = [value] if isinstance(value, str) else value
-        if isinstance(lines, list) and all(isinstance(line, str) for line in lines):
-            return lines
-    elif isinstance(value, str) and (key not in LEAST or re.fullmatch(r"\d{1,9}", value)):
-        return int(value) if key in LEAST else value
-    expected = "a list of lines" if key in LISTS else "a whole number" if key in LEAST else "text"
-    raise ExperimentError(f"{path}: {key} must be {expected}, not {value!r:.60}.")
+    if key not in (kinds := get_type_hints(Resources)):
+        raise ExperimentError(f"{path}: there is no key {key}. The keys are {', '.join(kinds)}.")
+    try:  # A lone line is not to be split at its commas.
+        return typed([value] if key in LISTS and isinstance(value, str) else value, kinds[key])
+    except ValueError as error:
+        raise ExperimentError(f"{path}: {key} must be {error}, not {value!r:.60}.") from error
 
 
 def _seconds(time: str) -> int:

@@ -19,9 +19,8 @@ def diagnose(
     from experiments.evaluation import diagnosis
     from experiments.evaluation.loading import load_model
 
-    run = run.expanduser()
     model = load_model(run, stage)
-    found = diagnosis.diagnose(model, data and data.expanduser(), images, run)
+    found = diagnosis.diagnose(model, data, images, run)
     if as_json:
         print(json.dumps(diagnosis.as_json(model, found), indent=2))
         return

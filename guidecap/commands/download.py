@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from datamodules.downloads.catalogue import CATALOGUE
-from datamodules.io.paths import user_path
 
 
 class Name(StrEnum):
@@ -29,7 +28,7 @@ def download(
     """Fetch a public dataset's images, captions and Karpathy split. The same command resumes it."""
     from datamodules.downloads.fetching import fetch
 
-    dataset, folder = CATALOGUE[name], user_path(folder)
+    dataset = CATALOGUE[name]
     fetch(dataset.archives, folder, mirror, keep_archives)
     print(f"{dataset.terms} Next:")
     if dataset.captions:

@@ -204,10 +204,11 @@ def test_a_dry_run_shows_a_profile_and_does_not_save_it(submit, train):
 
 def test_a_profile_written_by_hand_keeps_its_time(submit, train):
     Path("mine.yaml").write_bytes(
-        b"\xef\xbb\xbftime: 12:00:00\r\ngpu-type: a100\r\ndirectives: [--qos=a]\r\n"
+        b"\xef\xbb\xbftime: 12:00:00\r\ngpu-type: a100\r\ndirectives: [--qos=a]\r\nsetup: echo a,b\r\n"
     )
     script = submit("--dry-run", "--profile", "mine.yaml", *train).out
     assert {"--time=12:00:00", "--gres=gpu:a100:1", "--qos=a"} <= set(directives(script))
+    assert "\necho a,b\n" in script
 
 
 @pytest.mark.parametrize(
