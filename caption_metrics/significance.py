@@ -20,6 +20,8 @@ from caption_metrics.counts import corpus_score
 
 RESAMPLES = 5000
 LEVEL = 0.95
+# Of two equal systems, one wins all of n images 2 / 2^n of the time, which only from 6 on is under 5%.
+FEWEST_IMAGES = 6
 _DRAWS_AT_ONCE = 2_000_000
 _SMALLEST_P = 1e-10
 
@@ -33,6 +35,7 @@ class Resampled:
 
     scores: np.ndarray  # (seeds,)
     replicates: np.ndarray  # (seeds, resamples), on the same resampled images for every system.
+    images: int = FEWEST_IMAGES  # If it is not given, they are taken to be enough.
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Estimate:
 @dataclass(frozen=True)
 class Difference(Estimate):
     p_value: float  # Two-sided.
-    significant: bool  # The overall interval leaves out 0.
+    significant: bool  # The overall interval leaves out 0, and there are enough images.
     paired_seeds: bool = False
 
     @property
@@ -72,7 +75,7 @@ def resample(
                 replicates.append(corpus_score(key, times_drawn @ system))
     return {
         key: [
-            Resampled(corpus_score(key, system.sum(axis=1)), np.hstack(replicates))
+            Resampled(corpus_score(key, system.sum(axis=1)), np.hstack(replicates), images)
             for system, replicates in zip(systems, parts[key], strict=True)
         ]
         for key, systems in counts.items()
@@ -94,9 +97,10 @@ def difference(system: Resampled, baseline: Resampled, seeds: tuple[Seeds, Seeds
         ]
     found, p_value = _estimate(value, replicates, varying, paired=bool(twins))
     low, high = found.interval
-    return Difference(
-        **vars(found), p_value=p_value, significant=not low <= 0 <= high, paired_seeds=bool(twins)
-    )
+    significant = not low <= 0 <= high
+    if system.images < FEWEST_IMAGES:  # The bootstrap is sure of any lead that holds on each of them.
+        p_value, significant = max(p_value, 2 / 2**system.images), False
+    return Difference(**vars(found), p_value=p_value, significant=significant, paired_seeds=bool(twins))
 
 
 def resamples_for(pairs: int) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from caption_metrics.significance import Estimate
+from caption_metrics.significance import FEWEST_IMAGES, Estimate
 from caption_metrics.tables import Table, p_text
 from experiments.evaluation.comparison import Comparison, System
 
@@ -53,9 +53,13 @@ def meaning(comparison: Comparison) -> list[str]:
     gaps = [pair.differences[comparison.deciding] for pair in comparison.pairs]
     if any(gap.paired_seeds for gap in gaps):
         sentences.append("Systems with the same seeds are compared seed by seed.")
+    images = len(next(iter(comparison.best.runs[0].scores.per_image.values())))
+    if images < FEWEST_IMAGES:
+        sentences.append(
+            f"With {images} images the intervals are too narrow, and no lead can be told from noise."
+        )
     # Systems that write the same captions have no margin, and say nothing about the others'.
-    if margins := [100 * gap.margin for gap in gaps if gap.margin]:
-        images = comparison.best.signature["images"]
+    elif margins := [100 * gap.margin for gap in gaps if gap.margin]:
         runs = "one run" if counts == [1] else f"{_span(str(counts[0]), str(counts[-1]))} runs"
         least = _span(_rounded(min(margins)), _rounded(max(margins)))
         sentences.append(

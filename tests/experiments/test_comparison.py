@@ -6,6 +6,7 @@ from caption_metrics.scoring import score_captions
 from experiments.errors import ExperimentError
 from experiments.evaluation.compared_runs import ComparedRun, Source
 from experiments.evaluation.comparison import compare_scored
+from experiments.evaluation.verdict import meaning, verdict
 
 REFERENCES = {image: [f"a thing{'s' * image} on grass"] for image in range(12)}
 
@@ -51,6 +52,15 @@ def test_images_are_paired_by_id_and_not_by_order():
     backwards = dict(reversed(REFERENCES.items()))
     systems = compare_scored([run("a", 5), run("b", 5, references=backwards)]).systems
     assert systems[1].differences["CIDEr"].interval == pytest.approx((0, 0))
+
+
+@pytest.mark.parametrize(("images", "enough"), [(2, False), (5, False), (6, True)])
+def test_winning_on_all_of_a_few_images_proves_nothing(images, enough):
+    few = {image: REFERENCES[image] for image in range(images)}
+    found = compare_scored([run("a", 0, references=few), run("b", images, references=few)])
+    gap = found.pairs[0].differences["CIDEr"]
+    assert ("beats" in verdict(found)) == gap.significant == enough
+    assert enough or (gap.p_value == 2 / 2**images and "no lead can be told" in " ".join(meaning(found)))
 
 
 def test_only_metrics_that_all_have_are_compared():
