@@ -1,6 +1,7 @@
 """The DataModule: a prepared dataset's train, val and test splits as batches."""
 
 from collections.abc import Callable, Iterable, Sequence
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -94,6 +95,15 @@ class KarpathyDataModule(LightningDataModule):
                 "Lower captions.min_count or prepare more images."
             )
         self._splits: dict[str, _Split] = {}
+        # Not save_hyperparameters, which would also take a subclass's, and those may not be plain values.
+        self.hparams.update(path=str(self.dataset.path), more_words=list(more_words), **self._options())
+
+    def setup(self, stage: str) -> None:
+        self.hparams.update(self._options())  # Each stage of a run sets its own.
+
+    def _options(self) -> dict[str, Any]:
+        names = signature(KarpathyDataModule).parameters.keys() - {"path", "more_words"}
+        return {name: np.asarray(getattr(self, name)).item() for name in sorted(names)}  # No numpy scalars.
 
     @property
     def origin(self) -> Origin:

@@ -42,6 +42,7 @@ class Plan:
             path = stage_dataset(path, user_path(config.loader.local_folder))
         words = self.init.header.words if self.init else []
         self.data = _datamodule(path, config.captions, config.loader, config.trainer, self.devices, words)
+        self.data.hparams["path"] = config.data  # For load_from_checkpoint, as a node's copy does not last.
         if self.init:
             check_features(self.data.dataset, self.init.header, f"init={config.init}")
         self.fingerprint = self.data.dataset.manifest.fingerprint

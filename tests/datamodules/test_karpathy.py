@@ -136,3 +136,15 @@ def test_a_staged_read_only_copy_serves_alone_and_is_never_written(path, tmp_pat
     staged, plain = module(copy, workers=1), module(path)
     assert read(staged, staged.train_dataloader()) == read(plain, plain.train_dataloader())
     assert {part: part.stat().st_mtime_ns for part in (copy, *copy.rglob("*"))} == times
+
+
+def test_it_loads_from_a_checkpoint_as_it_was_for_that_stage(trained, scenes_data, tmp_path):
+    run = trained(
+        "fc", "self_critical.batch_size=7", "captions.min_count=2", f"loader.local_folder={tmp_path}"
+    )
+    data = KarpathyDataModule.load_from_checkpoint(run / "self_critical/best.ckpt")
+    assert (data.dataset.path, data.batch_size, data.min_count) == (scenes_data, 7, 2)
+    assert data.vocabulary.words == torch.load(run / "self_critical/best.ckpt")["guidecap"]["words"]
+    assert (
+        KarpathyDataModule.load_from_checkpoint(run / "self_critical/last.ckpt", batch_size=3).batch_size == 3
+    )

@@ -16,6 +16,7 @@ import pytest
 import torch
 
 import guidecap as package
+from lightning_modules.updown import UpDownHsg
 
 HERE = Path(__file__).parent
 GOLDEN = json.loads((HERE / "golden.json").read_text())
@@ -137,6 +138,13 @@ def test_a_command_prints_the_json_that_it_did(succeed, commands, name):
     assert_still_says(now, json.loads(Path(f"outputs/{name}.json").read_text()))
     assert json.loads(Path("predictions.json").read_text()) == predictions
     assert saved and all(path.read_bytes() == content for path, content in saved.items())
+
+
+def test_a_module_loads_from_the_releases_checkpoint_alone():
+    path = "runs/hsg/self_critical/best.ckpt"
+    module = UpDownHsg.load_from_checkpoint(path)
+    torch.testing.assert_close(dict(module.state_dict()), dict(torch.load(path)["state_dict"]))
+    assert module.hparams.model and module.origin.words
 
 
 def test_the_dataset_is_whole(succeed):
