@@ -10,7 +10,7 @@ import yaml
 from experiments.config.declarations import config_class, keys_of, method_class
 from experiments.config.schema import Config
 from experiments.config.suggestions import nearest
-from experiments.config.values import from_command_line, typed
+from experiments.config.values import Dumper, from_command_line, typed
 from experiments.errors import ExperimentError
 from lightning_modules.arguments import from_plain, parameters_of, to_plain
 
@@ -32,7 +32,7 @@ def flat_config(config: Config) -> Flat:
 
 def as_yaml(config: Config) -> str:
     values = sorted(to_plain(config).items(), key=lambda item: isinstance(item[1], dict))
-    return yaml.safe_dump(dict(values), sort_keys=False, allow_unicode=True)
+    return yaml.dump(dict(values), Dumper=Dumper, sort_keys=False, allow_unicode=True)
 
 
 def key_types(method: str = "") -> dict[str, Any]:
@@ -49,7 +49,7 @@ def checked(values: Flat, source: str, method: str | None = None) -> Flat:
     for key, value in values.items():
         if key in kinds or (method and _takes_any(method, key)):
             try:
-                result[key] = typed(value, kinds.get(key, Any))
+                result[key] = typed(value, kinds.get(key, Any), key)
             except ValueError as error:
                 raise ExperimentError(f"{source}: {key} must be {error}, not {value!r:.80}.") from error
         elif key in sections and value is None:  # YAML's reading of a section whose lines are all comments.
@@ -77,7 +77,7 @@ def split_overrides(overrides: Iterable[str]) -> dict[str, str]:
 def parse_overrides(overrides: Iterable[str], method: str | None = None) -> Flat:
     kinds = key_types(method or "")
     values = {
-        key: from_command_line(text, kinds.get(key)) for key, text in split_overrides(overrides).items()
+        key: from_command_line(key, text, kinds.get(key)) for key, text in split_overrides(overrides).items()
     }
     return checked(values, "the command line", method)
 

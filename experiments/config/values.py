@@ -17,6 +17,7 @@ from lightning_modules.options import Named
 
 EXPECTED = {int: "a whole number", float: "a number", bool: "true or false", str: "text", list: "a list"}
 TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+NAMED_KEYS = ("optimiser", "strategy", "logger", "callbacks")  # Each may have a class's arguments under it.
 
 
 class _Loader(yaml.SafeLoader):
@@ -32,11 +33,38 @@ class _Loader(yaml.SafeLoader):
             if key.value in seen:
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
             seen.add(key.value)
+        for key, value in node.value:
+            if _is_named(str(key.value)) and isinstance(value, yaml.CollectionNode):
+                _tag_arguments(value)
         return super().construct_mapping(node, deep)
 
 
 for tag in ("bool", "int", "float", "timestamp", "value"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{tag}", _Loader.construct_scalar_or_text)
+_Loader.add_constructor("!argument", lambda _, node: _untyped(node.value))
+
+
+def _is_named(key: str) -> bool:
+    return key.rpartition(".")[2] in NAMED_KEYS
+
+
+def _tag_arguments(node: yaml.Node) -> None:
+    """They have no known type, so only the quotes, which loading loses, tell '1.10' from 1.10."""
+    if isinstance(node, yaml.CollectionNode):
+        for each in node.value:
+            _tag_arguments(each[1] if isinstance(each, tuple) else each)
+    elif isinstance(node, yaml.ScalarNode) and not (node.style or node.tag.endswith(":null")):
+        node.tag = "!argument"
+
+
+class Dumper(yaml.SafeDumper):
+    """Also quotes the text that `_Loader` alone would take for a number, such as 1e3."""
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", text, None if _untyped(text) == text else "'")
+
+
+Dumper.add_representer(str, Dumper.represent_text)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -66,7 +94,7 @@ def as_text(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def from_command_line(text: str, kind: Any) -> Any:
+def from_command_line(key: str, text: str, kind: Any) -> Any:
     """Paths and names stay exactly as typed. Lists and arguments are YAML."""
     if text == "None" and kind is not str:  # as a W&B agent writes it
         return None
@@ -74,15 +102,19 @@ def from_command_line(text: str, kind: Any) -> Any:
         return text
     with suppress(yaml.YAMLError, RecursionError):
         if text[:1] in ("", "[", "{", "'", '"') or text in ("null", "Null", "NULL", "~"):
-            return yaml.load(text, _Loader)
+            node = yaml.compose(text, _Loader)
+            if node and _is_named(key):
+                _tag_arguments(node)
+            return node and _Loader("").construct_document(node)
     return text
 
 
-def typed(value: Any, kind: Any) -> Any:
+def typed(value: Any, kind: Any, key: str = "") -> Any:
     """Raises ValueError, with what was expected."""
     choices = _choices(kind)
     try:
-        return to_plain(as_type(kind, _read(value, choices - {NoneType})))
+        has_arguments = _is_named(key) and isinstance(value, dict | list)  # `_Loader` has typed those.
+        return to_plain(as_type(kind, value if has_arguments else _read(value, choices - {NoneType})))
     except (ValueError, OverflowError) as error:
         plain = {get_origin(choice) or choice for choice in choices} - ({int} if float in choices else set())
         expected = (
@@ -128,12 +160,16 @@ def _read(value: Any, choices: set[Any]) -> Any:
 
 
 def _numbers_within(value: Any, from_yaml: bool = False) -> Any:
-    """For values of no known type, such as a callback's arguments."""
+    """For values of no known type, such as a user's options with no annotation."""
     if isinstance(value, dict):
         return {key: _numbers_within(each, True) for key, each in value.items()}
     if isinstance(value, list):
         return [_numbers_within(each, True) for each in value]
-    if not isinstance(value, str) or re.fullmatch(r"0\d+|(?i:nan|inf\w*)", value):
+    if not isinstance(value, str):
         return value
     was_quoted = from_yaml and as_text(literal(value)) == value  # Or `_Loader` would have read it.
-    return value if was_quoted else literal(value)
+    return value if was_quoted else _untyped(value)
+
+
+def _untyped(text: str) -> Any:
+    return text if re.fullmatch(r"0\d+|(?i:nan|inf\w*)", text) else literal(text)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from experiments.config.keys import as_overrides, as_yaml, flat_config
 from experiments.config.recipes import resolve
 from experiments.errors import ExperimentError
 from experiments.runs.folder import RunFolder
@@ -82,11 +83,17 @@ def test_a_value_is_read_by_its_keys_type(tmp_path, name):
         assert (config.wandb.name, config.wandb.tags) == (name, [name])
 
 
-def test_a_quoted_argument_stays_text():
-    logger = resolve(
-        "fc", ["trainer.logger={tensorboard: {version: '1', max_queue: 1, flush_secs: 1e2}}"]
-    ).trainer.logger
-    assert logger == {"tensorboard": {"version": "1", "max_queue": 1, "flush_secs": 100}}
+@pytest.mark.parametrize(("text", "number"), [("1", 1), ("1.10", 1.1), ("1e2", 100), ("no", False)])
+def test_a_quoted_argument_stays_text(tmp_path, text, number):
+    callbacks, file = f"[{{'builtins:dict': {{a: '{text}', b: [{text}], c: null}}}}]", tmp_path / "mine.yaml"
+    meant = [{"builtins:dict": {"a": text, "b": [number], "c": None}}]
+    config = resolve("fc", [f"trainer.callbacks={callbacks}"])
+    assert config.trainer.callbacks == meant
+    for content in (f"preset: fc\ntrainer:\n  callbacks: {callbacks}", as_yaml(config)):
+        file.write_text(content)
+        assert resolve(str(file)) == config
+    assert resolve("fc", {"trainer.callbacks": meant}) == config
+    assert resolve("fc", as_overrides(flat_config(config))) == config
 
 
 @pytest.mark.parametrize(
