@@ -28,12 +28,19 @@ from experiments.runs.resuming import resume_point, surviving_best
 from experiments.tracking.metrics_logger import MetricsLogger
 from experiments.tracking.wandb_run import WandbRun
 from experiments.training.plan import Plan
-from experiments.training.stage_trainer import build_trainer, explained_failures, own_logger, quiet_lightning
+from experiments.training.stage_trainer import (
+    build_trainer,
+    explained_failures,
+    own_logger,
+    quiet_lightning,
+    restoring_torch_flags,
+)
 from experiments.training.trials import rehearse
 
 log = logging.getLogger(__name__)
 
 
+@restoring_torch_flags()
 def train(config: Config) -> RunFolder:
     """Raises `Interrupted`, after saving, if a signal asks it to stop."""
     check_method(config)

@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import EarlyStopping, ProgressBar
 from pytorch_lightning.loggers import Logger, TensorBoardLogger
@@ -119,6 +120,17 @@ def _lost_a_worker(error: BaseException) -> bool:
         frame.name == "_try_get_data" for frame in frames
     )
     return unanswered or str(error).startswith("DataLoader worker (pid")
+
+
+@contextmanager
+def restoring_torch_flags() -> Iterator[None]:
+    """A Trainer sets `deterministic` for the whole process, and leaves it so."""
+    mode, benchmark = torch.get_deterministic_debug_mode(), torch.backends.cudnn.benchmark
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
+        torch.backends.cudnn.benchmark = benchmark
 
 
 @contextmanager

@@ -176,3 +176,13 @@ def test_a_mistake_is_refused_before_a_run_is_made(run, tmp_path, setting, messa
 def test_a_progress_bar_is_a_callback_like_any_other(run, capsys):
     run("trainer.callbacks=pytorch_lightning.callbacks:TQDMProgressBar")
     assert "Epoch 0" in capsys.readouterr().out
+
+
+class Flags(Callback):
+    def on_validation_epoch_end(self, trainer, module):
+        module.log("deterministic", float(torch.are_deterministic_algorithms_enabled()))
+
+
+def test_deterministic_lasts_as_long_as_the_run(run):
+    folder = run("trainer.deterministic=true", f"trainer.callbacks={HERE}:Flags")
+    assert logged(folder, "deterministic") == [1] and not torch.are_deterministic_algorithms_enabled()
