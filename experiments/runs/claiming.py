@@ -2,6 +2,7 @@
 
 import logging
 import uuid
+from contextlib import suppress
 
 from datamodules.io.atomic import remove_partial_files, write_text
 from experiments.config.keys import Flat, as_yaml, changed
@@ -79,9 +80,15 @@ def record_launch(folder: RunFolder, config: Config, fingerprint: str, init_id: 
         for key, run in (old.source_ids if old else {}).items()
         if folder.begun(key.partition(".")[0])
     }
+    run_id = old.id if old else None
+    if run_id and _is_a_copy(folder):
+        log.info("%s is a copy of run %s, and from here on has its own id in W&B.", folder.path, run_id)
+        with suppress(FileNotFoundError):  # The original uploads these, and the copy sends its history anew.
+            (folder.path / "wandb").rename(folder.path / f"wandb-{run_id}")
+        run_id = None
     folder.write_record(
         RunRecord(
-            id=agents_run_id() or (old.id if old else uuid.uuid4().hex[:12]),
+            id=agents_run_id() or run_id or uuid.uuid4().hex[:12],
             data=config.data,
             fingerprint=fingerprint,
             stages=stages_of(config),
@@ -92,6 +99,14 @@ def record_launch(folder: RunFolder, config: Config, fingerprint: str, init_id: 
         )
     )
     write_text(folder.config, as_yaml(_as_run(config, settings)))
+
+
+def _is_a_copy(folder: RunFolder) -> bool:
+    """Unlike a run that has moved, it is also still where it was last trained."""
+    original = RunFolder(str(folder.last_config().get("out") or folder.path))
+    with suppress(OSError, ExperimentError):
+        return not original.path.samefile(folder.path) and original.record().id == folder.record().id
+    return False
 
 
 def _check_settings(folder: RunFolder, record: RunRecord, config: Config, ours: Flat) -> None:

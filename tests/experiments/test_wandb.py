@@ -149,6 +149,25 @@ def test_best_values_and_samples_outlive_a_resume(launch, folder, caplog):
     assert caplog.messages.count(f"To upload this run to W&B: wandb sync {folder.path}/wandb") == 2
 
 
+def test_a_copy_goes_on_as_another_run_and_a_moved_run_as_itself(launch, folder, tmp_path):
+    with launch() as wandb:
+        validate(wandb, 1)
+    first = folder.record().id
+
+    def go_on(path):
+        config, run = resolve(str(path)), RunFolder(path)
+        record_launch(run, config, "fingerprint")
+        with WandbRun(config.wandb, run) as wandb:
+            validate(wandb, 2)
+        assert history(path, "step") == [1, 2]
+        (logged_as,) = {overview(piece)["run_id"] for piece in pieces(path)}
+        assert logged_as == run.record().id
+        return logged_as
+
+    assert go_on(shutil.copytree(folder.path, tmp_path / "copy")) != first
+    assert go_on(folder.path.rename(tmp_path / "moved")) == first
+
+
 def test_another_project_gets_the_whole_history(launch, folder):
     for step, settings in enumerate([["wandb.project=first"], [], ["wandb.project=second"]], start=1):
         with launch(*settings) as wandb:
