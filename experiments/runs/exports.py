@@ -13,7 +13,7 @@ from datamodules.io.atomic import atomic_file, write_json, write_text
 from experiments.config.keys import checked
 from experiments.errors import ExperimentError
 from experiments.runs.model_sources import EXPORT_CONFIG, HUB, is_export
-from experiments.runs.versioned_json import read_versioned
+from experiments.runs.versioned_json import read_versioned, typed_record
 from lightning_modules.arguments import from_plain
 from lightning_modules.catalogue import METHODS
 from lightning_modules.checkpointing import Header
@@ -74,7 +74,7 @@ def read_export(source: Path, trust_code: bool) -> tuple[Header, dict[str, Any]]
 
 
 def _checked_header(**fields: Any) -> Header:
-    header = from_plain(Header, fields)
+    header = typed_record(Header)(**fields)
     from_plain(DataShape, header.shape)
     return header
 

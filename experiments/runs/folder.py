@@ -11,7 +11,7 @@ import yaml
 
 from datamodules.io.atomic import write_json
 from experiments.errors import ExperimentError
-from experiments.runs.versioned_json import read_versioned
+from experiments.runs.versioned_json import read_versioned, typed_record
 
 FORMAT_VERSION = 1
 RECORD = "run.json"
@@ -69,7 +69,7 @@ class RunFolder:
         if not self.holds_run(self.path):
             problem = f"it has no {RECORD}" if self.path.exists() else "it does not exist"
             raise ExperimentError(f"{self.path} is not a run: {problem}. Give the out= of `guidecap train`.")
-        return read_versioned(self.path / RECORD, RunRecord, FORMAT_VERSION)
+        return read_versioned(self.path / RECORD, typed_record(RunRecord), FORMAT_VERSION)
 
     def write_record(self, record: RunRecord) -> None:
         write_json(self.path / RECORD, asdict(record))
@@ -96,7 +96,7 @@ class RunFolder:
 
     def summary(self, stage: str) -> StageSummary | None:
         path = self.path / stage / "summary.json"
-        return read_versioned(path, StageSummary, FORMAT_VERSION) if path.exists() else None
+        return read_versioned(path, typed_record(StageSummary), FORMAT_VERSION) if path.exists() else None
 
     def write_summary(self, stage: str, summary: StageSummary) -> None:
         write_json(self.path / stage / "summary.json", asdict(summary))
@@ -136,6 +136,11 @@ class RunFolder:
         return summary is not None and bool(
             summary.source or summary.stopped_early or summary.epochs >= epochs
         )
+
+    def stopped_at(self) -> str | None:
+        """The stage that `until=` names, once the run has come that far and has later stages to do."""
+        until, stages = self.last_config().get("until"), self.record().stages
+        return until if until in stages and self.finished(until) and not self.finished(stages[-1]) else None
 
 
 def is_whole(checkpoint: Path | BinaryIO) -> bool:

@@ -39,10 +39,11 @@ def find_checkpoint(run: Path, stage: str | None = None) -> Path:
         raise ExperimentError(f"{run} captions images only after {' or '.join(stages)}, not after {stage}.")
     folder.check_kept(stage or stages[-1])
     if not trained or (stage and stage not in trained):
+        mend = "with until=null" if folder.stopped_at() else "again"
         raise ExperimentError(
-            f"{run} has no {stage or stages[0]} checkpoint yet. Give its train command again."
+            f"{run} has no {stage or stages[0]} checkpoint yet. Give its train command {mend}."
         )
-    if not folder.finished(stage or stages[-1]):
+    if not folder.finished(stage or stages[-1]) and folder.stopped_at() != (stage or trained[-1]):
         log.warning("%s is unfinished. Using the best %s checkpoint so far.", run, stage or trained[-1])
     return folder.best(stage or trained[-1])
 

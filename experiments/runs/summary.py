@@ -21,6 +21,7 @@ def summarise_run(folder: RunFolder) -> dict[str, Any]:
         "seed": record.settings["seed"],
         "finished": all(map(folder.finished, record.stages))
         and not any(each["problem"] for each in stages.values()),
+        "stopped_at": folder.stopped_at(),
         "data": record.data,
         "fingerprint": record.fingerprint,
         "stages": stages,

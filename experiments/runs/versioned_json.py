@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar, get_type_hints
 
 from datamodules.io.text_files import read_text
 from experiments.errors import ExperimentError
@@ -19,3 +19,18 @@ def read_versioned(path: Path, kind: Callable[..., Record], newest: int) -> Reco
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise ExperimentError(f"{path} is damaged ({error}). Restore it from a copy.") from error
     raise ExperimentError(f"{path} has format {version}, from a newer guidecap. Upgrade guidecap to read it.")
+
+
+def typed_record(kind: type[Record]) -> Callable[..., Record]:
+    """For `read_versioned`: makes the dataclass, and refuses a field of another type."""
+    from lightning_modules.arguments import as_type  # Here, because pydantic would slow `--help`.
+
+    def build(**fields: Any) -> Record:
+        for name, hint in get_type_hints(kind).items():
+            try:
+                fields |= {name: as_type(hint, fields[name])} if name in fields else {}
+            except ValueError:
+                raise ValueError(f"{name} cannot be {fields[name]!r:.40}") from None
+        return kind(**fields)
+
+    return build

@@ -39,12 +39,7 @@ def _run_text(facts: dict[str, Any]) -> str:
     versions = {"Python": last["python"], **last["libraries"]}
     rows = {
         "Method": f"{facts['method']}, seed {facts['seed']}",
-        "Progress": " ".join(stage["problem"] for stage in facts["stages"].values() if stage["problem"])
-        or (
-            "finished"
-            if facts["finished"]
-            else "unfinished; if it has stopped, `guidecap train RUN` resumes it"
-        ),
+        "Progress": _progress_text(facts),
         "Dataset": f"{facts['data']} ({facts['fingerprint'][:12]})",
         "Run id": facts["id"],
         "Launches": f"{len(launches)}, the last at {last['time']} on {last['host']}{job or ''}",
@@ -52,6 +47,16 @@ def _run_text(facts: dict[str, Any]) -> str:
         "Versions": ", ".join(f"{name} {version}" for name, version in versions.items()),
     }
     return _page(lines, rows)
+
+
+def _progress_text(facts: dict[str, Any]) -> str:
+    if problems := [stage["problem"] for stage in facts["stages"].values() if stage["problem"]]:
+        return " ".join(problems)
+    if stage := facts["stopped_at"]:
+        return f"finished as far as until={stage}; `guidecap train RUN until=null` goes on"
+    return (
+        "finished" if facts["finished"] else "unfinished; if it has stopped, `guidecap train RUN` resumes it"
+    )
 
 
 def _stage_text(stage: dict[str, Any]) -> str:

@@ -74,3 +74,27 @@ def test_a_run_that_was_cut_off_shows_its_best_so_far(guidecap, trained, tmp_pat
 def test_a_borrowed_stage_names_its_source(guidecap, trained):
     source = trained("fc")
     assert f"taken from {source}" in guidecap("info", trained("fc", f"cross_entropy.source={source}")).out
+
+
+def test_a_run_that_until_stopped_is_not_called_unfinished(guidecap, trained):
+    run = trained("fc", "until=cross_entropy")
+    facts = json.loads(guidecap("info", run, "--json").out)
+    assert (facts["finished"], facts["stopped_at"]) == (False, "cross_entropy")
+    assert "finished as far as until=cross_entropy" in guidecap("info", run).out
+    scored = guidecap("evaluate", run, "--metrics", "cider")
+    assert scored.code == 0 and "unfinished" not in scored.err
+    assert "with until=null" in guidecap("evaluate", run, "--stage", "self_critical").err
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "value"),
+    [
+        ("cross_entropy/summary.json", "epochs", "many"),
+        ("cross_entropy/summary.json", "best", []),
+        ("run.json", "stages", 2),
+    ],
+)
+def test_a_field_of_the_wrong_type_is_named(guidecap, trained, tmp_path, name, field, value):
+    path = shutil.copytree(trained("fc"), tmp_path / "run") / name
+    path.write_text(json.dumps(json.loads(path.read_text()) | {field: value}))
+    assert f"{path} is damaged ({field} cannot be {value!r})" in guidecap("info", tmp_path / "run").err
