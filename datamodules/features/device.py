@@ -23,7 +23,7 @@ def has_bf16(device: torch.device) -> bool:
     """In hardware: where it is emulated, it is slower than 32 bits."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 @cache

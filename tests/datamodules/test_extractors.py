@@ -37,6 +37,7 @@ def test_pixel_patches_lie_where_their_boxes_say():
     ("backbone", "options", "message"),
     [
         ("pixels", {"layer": "x"}, "--layer does not apply"),
+        ("pixels", {"bf16": True}, "--bf16 does not apply"),
         ("./my/model", {}, "not known"),
         ("resnet18", {"weights": "absent.pt"}, "no such file"),
     ],
@@ -75,6 +76,32 @@ def test_every_layout_gives_a_grid(tmp_path, backbone, options, regions, pooled)
     random_weights(backbone, tmp_path / "w.pt")
     (features,) = extractor(backbone, weights=tmp_path / "w.pt", **options).extract([PICTURE])
     assert (features.regions.shape, len(features.pooled)) == (regions, pooled)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("in_hardware", [True, False])
+def test_bf16_changes_features_only_by_rounding(guidecap, make_album, tmp_path, monkeypatch, in_hardware):
+    monkeypatch.setattr("datamodules.features.network.has_bf16", lambda device: in_hardware)
+    album, weights = make_album(3), tmp_path / "w.pt"
+    random_weights("test_resnet", weights)
+    plain = album.prepare("plain", backbone="test_resnet", weights=weights)
+    outcome = guidecap(*album.arguments(), "--backbone", "test_resnet", "--weights", weights, "--bf16")
+    assert outcome.code == 0, outcome.err
+    data = Dataset(tmp_path / "data")
+    assert data.manifest.extractor["bf16"] and same_features(data.manifest.extractor, plain.extractor)
+    ours, exact = data.features(0).regions, Dataset(tmp_path / "plain").features(0).regions
+    assert np.array_equal(ours, exact) != in_hardware
+    np.testing.assert_allclose(ours, exact, atol=0.03 * np.abs(exact).max())
+
+
+def test_a_cpu_with_bf16_speaks_for_no_other_device(monkeypatch):
+    import torch
+
+    from datamodules.features.device import has_bf16
+
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: including_emulation)
+    assert [has_bf16(torch.device(name)) for name in ("cpu", "cuda", "mps")] == [True, False, False]
 
 
 @pytest.mark.slow
