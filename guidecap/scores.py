@@ -108,7 +108,7 @@ def compare(
     images: str | Path | None = None,
     **reading: str | None,
 ) -> dict[str, Any]:
-    """Tests every pair of systems. Each is a run, `RUN:STAGE`, a results file, or `NAME=` one of those.
+    """Tests every pair of systems. Each is a run, `RUN:STAGE`, an export or a results file, or `NAME=` one.
 
     `reading` is `score`'s fields and encoding.
     """

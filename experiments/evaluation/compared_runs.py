@@ -1,4 +1,4 @@
-"""The things that `compare` is given, runs and results files, each with its captions, scores and settings."""
+"""What `compare` is given: runs, exports and results files, each with its captions, scores and settings."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,7 @@ from experiments.errors import ExperimentError
 from experiments.evaluation.predictions import Prediction, read_predictions
 from experiments.evaluation.results_file import read_references, score_file
 from experiments.runs.folder import RunFolder
+from experiments.runs.model_sources import is_export
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ class Source:
             if source is None and name and rest and (named := cls._existing(rest)):
                 source = replace(named, name=name)
         if source is None:
-            raise ExperimentError(f"{text} does not exist. Give run folders or COCO results files.")
+            raise ExperimentError(f"{text} does not exist. Give runs, exports or COCO results files.")
         if source.path.suffix == ".ckpt":
             raise ExperimentError(f"{source.path} is a checkpoint. Give its run folder, as RUN or RUN:STAGE.")
         if source.is_run:
@@ -52,8 +53,12 @@ class Source:
         return cls(user_path(run), stage) if run and user_path(run).is_dir() else None
 
     @property
-    def is_run(self) -> bool:
+    def is_model(self) -> bool:
         return self.path.is_dir()
+
+    @property
+    def is_run(self) -> bool:
+        return self.is_model and not is_export(self.path)
 
     def trained_on(self) -> Path:
         return Path(RunFolder(self.path).record().data)
@@ -88,7 +93,7 @@ class ComparedRun:
     predictions: dict[int | str, str]
     references: dict[int | str, list[str]]
     scores: Scores
-    settings: dict[str, Any] | None = None  # Without the seed. A results file has none.
+    settings: dict[str, Any] | None = None  # Without the seed. Only a run has them.
     seed: int | None = None
 
     @property
@@ -122,6 +127,8 @@ def scored_run(
     )
     if found.scores is None:
         raise ExperimentError(f"The {split} images of {source} have no references. Try another --split.")
+    if not source.is_run:  # An export keeps too few settings to tell whether another is a seed of it.
+        return ComparedRun(source, found.predictions, found.references, found.scores)
     settings = _settings(RunFolder(source.path), source.stage, others)
     usual, used = vars(Search()), found.scores.signature
     settings |= {f"search.{key}": used.get(key, value) for key, value in usual.items()}

@@ -131,7 +131,7 @@ def compare(
     images_folder: Path | None = None,
     reading: Reading | None = None,
 ) -> Comparison:
-    """Takes run folders and results files, as `Source` spells them.
+    """Takes run folders, exports and results files, as `Source` spells them.
 
     Runs are evaluated on `split` (test by default) with `stage`, `data` and `search`. Files are scored
     against `references`, or else against the first run's. The score named `by` decides which is best.
@@ -145,24 +145,24 @@ def compare(
     by = by and _key_called(by, {key: label for metric in metrics for key, label in metric.labels.items()})
     if images_folder and not images_folder.is_dir():
         raise ExperimentError(f"--images {images_folder}: no such folder.")
-    if not any(source.is_run for source in sources):
+    if not any(source.is_model for source in sources):
         if not references and any(metric.needs_references for metric in metrics):
             raise ExperimentError(
                 "Results files need references to be scored against. Give --references FILE."
             )
         if stage or data or search:
             raise ExperimentError("--stage, --data and --beam are for runs, and these are results files.")
-    if references and all(source.is_run for source in sources):
+    if references and all(source.is_model for source in sources):
         raise ExperimentError("--references is for results files. Runs use their dataset's; see --data.")
     images = reading.references(references)
 
     scored: dict[int, ComparedRun] = {}
-    for place, source in sorted(enumerate(sources), key=lambda item: not item[1].is_run):
-        if source.is_run:
+    for place, source in sorted(enumerate(sources), key=lambda item: not item[1].is_model):
+        if source.is_model:
             source = replace(source, stage=source.stage or stage)
             run = scored_run(source, split or "test", data, search, metrics, images_folder, sources)
         else:
-            if scored and (first := next(iter(scored.values()))).source.is_run:
+            if scored and (first := next(iter(scored.values()))).source.is_model:
                 dataset = Dataset(data or first.source.trained_on())
                 recorded = dataset.manifest.images_folder
                 images_folder = images_folder or (Path(recorded) if recorded else None)

@@ -39,7 +39,7 @@ def stage_curves(runs: Sequence[ComparedRun]) -> list[dict[str, Any]]:
     borrowed: dict[str, list] = defaultdict(list)
     order: list[str] = []
     for place, run in enumerate(runs):
-        if run.stage is None:  # A results file
+        if run.stage is None:  # An export or a results file
             continue
         folder = RunFolder(run.source.path)
         stages = folder.record().stages

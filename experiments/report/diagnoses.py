@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def diagnoses(systems: Sequence[System], data: Path | None) -> dict[int, dict[str, Any]]:
-    """By each system's place. Its first run stands for it, and a results file has none."""
+    """By each system's place. Its first run stands for it, and only a run has one."""
     found = {}
     for place, system in enumerate(systems):
         run = system.runs[0]

@@ -33,7 +33,9 @@ def gallery(
     runs = [run for system in comparison.systems for run in system.runs]
     opened = cache(Dataset)
     datasets = {
-        place: opened(data or run.source.trained_on()) for place, run in enumerate(runs) if run.source.is_run
+        place: opened(data or run.source.trained_on())
+        for place, run in enumerate(runs)
+        if run.source.is_model
     }
     known = next(iter(datasets.values())).images if datasets else comparison.references
     scored = runs[0].scores.per_image["CIDEr"]
@@ -105,11 +107,12 @@ def _explanations(run: ComparedRun, dataset: Dataset, captions: dict[str, str]) 
     index_of, ids = {str(image.id): index for index, image in enumerate(dataset.images)}, list(captions)
     for start in range(0, len(ids), BATCH_SIZE):
         batch = ids[start : start + BATCH_SIZE]
+        references = [dataset.images[index_of[id]].tokenised or [""] for id in batch]
         yield from explain(
             model,
             [dataset.features(index_of[id]) for id in batch],
             [captions[id] for id in batch],
-            [dataset.images[index_of[id]].tokenised or [""] for id in batch],
+            references if run.source.is_run else None,  # An export leaves out what reads them.
         )
 
 

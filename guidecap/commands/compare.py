@@ -32,7 +32,7 @@ def compare(
         list[str],
         typer.Argument(
             metavar="RUN|PREDICTIONS...",
-            help="Run folders and COCO results files. RUN:STAGE picks a stage. "
+            help="Run folders, exports (with --data) and COCO results files. RUN:STAGE picks a stage. "
             "Seeds of one configuration are grouped, and so is everything given as NAME=PATH with one name.",
         ),
     ],

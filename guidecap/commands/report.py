@@ -23,7 +23,7 @@ def report(
         list[str],
         typer.Argument(
             metavar="RUN...",
-            help="Run folders or COCO results files, as for `compare`.",
+            help="Run folders, exports or COCO results files, as for `compare`.",
         ),
     ],
     out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")] = Path("report.html"),

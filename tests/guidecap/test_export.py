@@ -44,6 +44,15 @@ def test_an_export_gives_the_runs_captions_and_scores(guidecap, run, exported, p
     assert {path.name for path in exported.iterdir()} == {"README.md", "guidecap.json", "model.safetensors"}
 
 
+def test_an_export_is_compared_and_reported_as_its_run_is(guidecap, run, exported, scenes_data, tmp_path):
+    assert "--data" in guidecap("compare", run, exported).err
+    both = (exported, run, "--data", scenes_data, "--metrics", "cider")
+    ours, theirs = json.loads(guidecap("compare", *both, "--json").out)["systems"]
+    assert ours["scores"] == theirs["scores"] and theirs["differences"]["CIDEr"]["value"] == 0
+    outcome = guidecap("report", *both, "--out", tmp_path / "page.html")
+    assert outcome.code == 0 and (tmp_path / "page.html").exists(), outcome.err
+
+
 def test_it_holds_no_teacher_and_no_local_path(exported, tmp_path_factory):
     assert not [name for name in load_file(exported / "model.safetensors") if name.startswith("teacher.")]
     assert not [
