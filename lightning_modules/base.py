@@ -1,6 +1,7 @@
 """The LightningModule that every method builds on."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -213,6 +214,15 @@ class CaptioningModule(SelfContainedModule):
         return None
 
     # Lightning
+
+    @property
+    def learning_rate(self) -> float:
+        """The current stage's, under the name that `Tuner.lr_find` reads and sets."""
+        return self.optimisation.learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self.optimisation = replace(self.optimisation, learning_rate=rate)
 
     def setup(self, stage: str) -> None:
         trained = [parameter.requires_grad for parameter in self.parameters()]

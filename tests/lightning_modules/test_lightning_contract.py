@@ -7,6 +7,7 @@ import pytest
 import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import WeightAveraging
+from pytorch_lightning.tuner import Tuner
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
@@ -111,3 +112,12 @@ def test_a_loaded_model_says_how_to_train_it_further(trained, data):
 def test_a_checkpoints_path_may_begin_at_home(trained, monkeypatch):
     monkeypatch.setenv("HOME", str(trained("fc-hsg")))
     assert FcHsg.load_from_checkpoint("~/self_critical/best.ckpt").hparams.hsg["embedding"] == 8
+
+
+def test_the_rate_that_lr_find_suggests_is_the_one_that_trains(data, tmp_path):
+    module = UpDown(DataShape.of(data), MODEL)
+    trainer = Trainer(default_root_dir=tmp_path, max_epochs=5, limit_val_batches=1, **QUIET)
+    rate = Tuner(trainer).lr_find(module, datamodule=data, num_training=15).suggestion()
+    trainer = Trainer(default_root_dir=tmp_path, max_steps=1, limit_val_batches=1, **QUIET)
+    trainer.fit(module, datamodule=data)
+    assert trainer.optimizers[0].param_groups[0]["lr"] == rate != 5e-4
