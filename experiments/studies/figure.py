@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -12,7 +13,12 @@ from datamodules.io.atomic import atomic_file
 CREATOR = "guidecap study"
 ROW_INCHES = 0.32
 # Names stay text, even with a $ in them, and the same results give the same file.
-STYLE = {"svg.fonttype": "none", "svg.hashsalt": CREATOR, "text.parse_math": False, "font.size": 10}
+STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": CREATOR,
+    "text.parse_math": False,
+    "font.size": 10,
+}
 
 
 def save_differences(path: Path, differences: Mapping[str, Difference]) -> None:
