@@ -73,16 +73,17 @@ class Captioner(nn.Module):
         if not self.guide:
             return Reading(self.decoder, memory, state)
         vector = self.guide(images)
-        # Jiang et al. 2018, Eq. 5: x(t) = E·y(t) + W·v.
-        guidance = self.embed_guide(self.guide.for_decoder(vector))
-        return Reading(self.decoder, self.decoder.guided(memory, guidance), state, (vector,))
+        return Reading(self.decoder, self.decoder.guided(memory, self.guidance(vector)), state, (vector,))
+
+    def guidance(self, vector: Tensor) -> Tensor:
+        """The last term of Jiang et al. 2018, Eq. 5: x(t) = E·y(t) + W·v."""
+        assert self.guide
+        return self.embed_guide(self.guide.as_input(vector))
 
     def reguided(self, reading: Reading, vector: Tensor) -> Reading:
         """The same reading, had its decoder been given another guiding vector."""
         *earlier, own = reading.guiding_vectors
-        assert self.guide
-        change = self.guide.for_decoder(vector) - self.guide.for_decoder(own)
-        memory = self.decoder.guided(reading.memory, self.embed_guide(change))
+        memory = self.decoder.guided(reading.memory, self.guidance(vector) - self.guidance(own))
         return replace(reading, memory=memory, guiding_vectors=(*earlier, vector))
 
 
@@ -101,7 +102,8 @@ class ReviewCaptioner(Captioner):
 
     def forward(self, images: Images, state: State | None = None) -> Reading:
         vectors = (self.review_guide(images),) if self.review_guide else ()
-        thoughts, last_state, attention = self.reviewer(images, *vectors)
+        guidance = self.review_guide.as_input(*vectors) if self.review_guide else None
+        thoughts, last_state, attention = self.reviewer(images, guidance)
         reviewed = images._replace(regions=thoughts, mask=images.mask.new_ones(thoughts.shape[:2]))
         reading = super().forward(reviewed, state or (None if self.start else last_state))
         return replace(reading, guiding_vectors=vectors + reading.guiding_vectors, review_attention=attention)

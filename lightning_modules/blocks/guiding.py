@@ -15,7 +15,7 @@ class Guide(nn.Module):
         self.words, self.dropout, self.detach = words, nn.Dropout(dropout), detach
         self.unit_length = False
 
-    def for_decoder(self, vector: Tensor) -> Tensor:
+    def as_input(self, vector: Tensor) -> Tensor:
         if self.unit_length:
             vector = nn.functional.normalize(vector - vector.mean(dim=1, keepdim=True))
         return self.dropout(vector.detach() if self.detach else vector)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 TOP = 5
 COMMONEST = 20  # Left out of each ranking, since "a" and "the" are right for any image.
-LEAST_GAIN, WIDE_GAP, LEAST_USE = 0.01, 0.1, 0.01
+LEAST_GAIN, WIDE_GAP, LEAST_USE, LOUD = 0.01, 0.1, 0.01, 3
 
 
 def precision_checks(module: "WithAttributes", batch: Batch, reading: Reading | None = None) -> Checks:
@@ -34,9 +34,14 @@ def diagnose_ltg(module: "WithAttributes", probe: Probe) -> Diagnosis:
     figures: dict[str, Figure] = {**precision}
     findings = _on_knowledge(precision)
     if module.captioner.guide:
-        found = {name: mean.item() for name, mean in measure(partial(_nlls, module), probe.val).items()}
+        found = {name: mean.item() for name, mean in measure(partial(_use, module), probe.val).items()}
         figures |= found
         findings.append(_on_use(found))
+        if "guide_precision" in precision and found["guidance_size"] > LOUD:
+            findings.append(
+                f"The guidance is {found['guidance_size']:.0f} times as long as a word's embedding, "
+                "and may drown the words. Try ltg.unit_length=true."
+            )
     return Diagnosis(figures, findings)
 
 
@@ -54,10 +59,16 @@ def _precision(scores: Tensor, batch: Batch) -> Mean:
     return Mean(hits.sum(), hits.numel())
 
 
-def _nlls(module: "WithAttributes", batch: Batch) -> Checks:
-    reading = module.captioner(batch.images)
-    misled = module.captioner.reguided(reading, reading.guiding_vectors[-1].roll(1, 0))
-    return {"nll": nll(reading, batch), "nll_shuffled": nll(misled, batch)}
+def _use(module: "WithAttributes", batch: Batch) -> Checks:
+    captioner = module.captioner
+    reading = captioner(batch.images)
+    vector = reading.guiding_vectors[-1]
+    sizes = captioner.guidance(vector).norm(dim=1) / captioner.decoder.embed.weight.norm(dim=1).mean()
+    return {
+        "nll": nll(reading, batch),
+        "nll_shuffled": nll(captioner.reguided(reading, vector.roll(1, 0)), batch),
+        "guidance_size": Mean(sizes.sum(), len(sizes)),
+    }
 
 
 def _on_knowledge(precision: dict[str, dict[str, float]]) -> list[str]:
