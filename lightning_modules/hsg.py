@@ -6,9 +6,9 @@ from copy import deepcopy
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from datamodules.batch import Batch, Captions, Images
+from datamodules.batch import Batch
 from lightning_modules.base import CaptioningModule, Term, Terms
 from lightning_modules.blocks.caption_decoder import Trace
 from lightning_modules.blocks.captioner import Captioner, Reading
@@ -35,10 +35,8 @@ class HiddenStateGuidance(CaptioningModule):
         # The teacher starts from its encoder, and the student from an estimate of that.
         captioner.start = None
         encoder = CaptionEncoder(shape.vocabulary_size, shape.region_width, hsg.embedding, decoder.width)
-        self.teacher = Teacher(encoder, deepcopy(captioner), hsg.every_step)
+        self.teacher = Teacher(encoder, deepcopy(captioner))
         captioner.start = StateTransformation(shape.pooled_width, decoder)
-        if hsg.distance == "projected":
-            captioner.projection = nn.Parameter(torch.eye(decoder.start_count * decoder.width))
 
     @classmethod
     def check_settings(cls, settings: Mapping[str, Any]) -> None:
@@ -66,13 +64,8 @@ class HiddenStateGuidance(CaptioningModule):
         weights = super().weights_from(weights)
         return {f"teacher.{name}": tensor for name, tensor in weights.items()} | dict(weights)
 
-    def teacher_reading(self, images: Images, captions: Captions) -> Reading:
-        if self.hsg.other_captions:
-            return self.teacher.for_each(images, captions, others=True)
-        return self.teacher(images, captions)
-
     def teacher_terms(self, batch: Batch) -> Terms:
-        words, reading = self.word_loss(batch, self.teacher_reading(batch.images, batch.captions))
+        words, reading = self.word_loss(batch, self.teacher(batch.images, batch.captions))
         return {"words": Term(words)} | self.reading_terms(batch, reading)
 
     def transformation_terms(self, batch: Batch) -> Terms:
@@ -88,37 +81,10 @@ class HiddenStateGuidance(CaptioningModule):
         """
         return self.distances(reading, trace, *self._teacher_along(batch, trace))
 
-    def distances(
-        self, reading: Reading, trace: Trace, teacher: Reading, target: Trace
-    ) -> tuple[Tensor, Tensor]:
-        images = len(trace.captions.lengths)
-        starts = [each.unflatten(0, (images, -1)).amax(dim=1) for each in teacher.start_vectors]
-        first = self._distance(reading.start_vectors, starts)
-        return first, trace.captions.unpack(self._distance(trace.hidden, target.hidden))
-
-    def _distance(self, student: Sequence[Tensor], teacher: Sequence[Tensor]) -> Tensor:
-        ours, theirs = torch.cat(tuple(student), dim=1), torch.cat(tuple(teacher), dim=1)
-        if self.hsg.distance == "cosine":
-            return 1 - nn.functional.cosine_similarity(ours, theirs)
-        if self.hsg.distance == "projected":
-            ours = ours @ self.captioner.get_parameter("projection")
-        return _squared_distance([ours], [theirs])
-
-    def cross_entropy_terms(self, batch: Batch) -> Terms:
-        if not self.hsg.distil:
-            return super().cross_entropy_terms(batch)
-        reading = self.captioner(batch.images)
-        trace = reading.run(batch.captions)
-        log_probs = reading.log_probs(trace)
-        with torch.no_grad():
-            teacher, target = self._teacher_along(batch, trace)
-            soft = teacher.log_probs(target).exp()
-        hard = nn.functional.nll_loss(log_probs, batch.captions.targets, reduction="none")
-        words, taught = (
-            batch.captions.masked(each).sum() / batch.caption_count for each in (hard, -soft * log_probs)
-        )
-        terms = {"words": Term(words, 1 - self.hsg.distil), "distilled": Term(taught, self.hsg.distil)}
-        return terms | self.reading_terms(batch, reading) | self.trace_terms(batch, reading, trace)
+    @staticmethod
+    def distances(reading: Reading, trace: Trace, teacher: Reading, target: Trace) -> tuple[Tensor, Tensor]:
+        first = _squared_distance(reading.start_vectors, teacher.start_vectors)
+        return first, trace.captions.unpack(_squared_distance(trace.hidden, target.hidden))
 
     def word_costs(self, later: Tensor, trace: Trace) -> Tensor:
         """What each of the samples' state losses takes from the reward."""
@@ -129,12 +95,9 @@ class HiddenStateGuidance(CaptioningModule):
         return alive * (later - later.sum(dim=1, keepdim=True) / alive.sum(dim=1, keepdim=True).clamp(min=1))
 
     def trace_terms(self, batch: Batch, reading: Reading, trace: Trace) -> Terms:
-        left = 1 - self.current_epoch / self.hsg.fade_epochs if self.hsg.fade_epochs else 1
-        if (weight := self.hsg.cross_entropy_weight * left) <= 0:
-            return super().trace_terms(batch, reading, trace)
         first, later = self.state_losses(batch, reading, trace)
         total = (first * (batch.captions.lengths > 0).sum(dim=1)).sum() + later.sum()
-        states = Term(total / batch.caption_count, weight)
+        states = Term(total / batch.caption_count, self.hsg.cross_entropy_weight)
         return super().trace_terms(batch, reading, trace) | {"states": states}
 
     def rollout_terms(self, batch: Batch, reading: Reading, rollout: Rollout) -> Terms:
@@ -143,8 +106,6 @@ class HiddenStateGuidance(CaptioningModule):
             raise ValueError(
                 "Hidden State Guidance needs two samples or more, to centre its word-level reward"
             )
-        if not (weight or self.hsg.self_critical_kl):
-            return super().rollout_terms(batch, reading, rollout)
         teacher, target = self._teacher_along(batch, rollout.trace)
         first, later = self.distances(reading, rollout.trace, teacher, target)
         costs = self.word_costs(later.detach(), rollout.trace)
@@ -157,15 +118,12 @@ class HiddenStateGuidance(CaptioningModule):
             "states": Term((samples * first.sum() + later.sum()) / count, weight),
         }
         if self.hsg.self_critical_kl:
-            terms["teacher_kl"] = Term(
-                rollout.kl_from(teacher, target, self.hsg.reverse_kl) / count, self.hsg.self_critical_kl
-            )
+            terms["teacher_kl"] = Term(rollout.kl_from(teacher, target) / count, self.hsg.self_critical_kl)
         return super().rollout_terms(batch, reading, rollout) | terms
 
     def validation_loss(self, batch: Batch) -> tuple[Tensor, Reading | None]:
         if self.stage == "teacher":
-            loss, reading = self.word_loss(batch, self.teacher_reading(batch.images, batch.captions))
-            return loss, None if self.hsg.other_captions else reading
+            return self.word_loss(batch, self.teacher(batch.images, batch.captions))
         if self.stage == "transformation":
             return self.transformation_terms(batch)["states"].value, None
         return super().validation_loss(batch)
@@ -198,10 +156,7 @@ class HiddenStateGuidance(CaptioningModule):
 
     @torch.no_grad()
     def _teacher_along(self, batch: Batch, trace: Trace) -> tuple[Reading, Trace]:
-        if self.hsg.reads_sample and self.stage == "self_critical":
-            teacher = self.teacher.for_each(batch.images, trace.captions, others=False)
-        else:
-            teacher = self.teacher_reading(batch.images, batch.captions)
+        teacher = self.teacher(batch.images, batch.captions)
         return teacher, teacher.run(trace.captions)
 
 

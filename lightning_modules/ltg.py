@@ -2,8 +2,7 @@
 
 from typing import Any, ClassVar
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from datamodules.batch import Batch, Images
 from datamodules.vocabulary import FIRST_WORD
@@ -22,17 +21,8 @@ def frequent_words(shape: DataShape, ltg: LtgOptions) -> int:
 
 def guiding_network(shape: DataShape, ltg: LtgOptions) -> GuidingNetwork:
     """The guiding network that reads the encoder's annotations."""
-    network = GuidingNetwork(
-        frequent_words(shape, ltg),
-        shape.region_width,
-        ltg.use_regions,
-        ltg.use_attributes,
-        ltg.dropout,
-        ltg.detach,
-        ltg.rank,
-    )
-    network.unit_length = ltg.unit_length
-    return network
+    words = frequent_words(shape, ltg)
+    return GuidingNetwork(words, shape.region_width, ltg.use_regions, ltg.use_attributes, ltg.unit_length)
 
 
 class WithAttributes(CaptioningModule):
@@ -94,7 +84,4 @@ class LearningToGuide(WithAttributes):
         ):
             loss = discriminative_loss(vector, batch.captions)
             terms[name] = Term(loss / batch.caption_count, self.ltg.weight)
-            if self.ltg.penalty:
-                size = nn.functional.smooth_l1_loss(vector, torch.zeros_like(vector), reduction="sum")
-                terms[f"{name}_penalty"] = Term(size / batch.image_count, self.ltg.penalty)
         return terms

@@ -115,16 +115,11 @@ class LtgOptions:
     use_regions: bool = True
     use_attributes: bool = True
     folds: int = 0
-    penalty: float = 0.0
-    dropout: float = 0.0
-    rank: int | None = None
-    detach: bool = False
     unit_length: bool = False
 
     def __post_init__(self) -> None:
-        at_least(self, 1, "words", "rank")
-        at_least(self, 0, "weight", "folds", "penalty")
-        fraction(self, "dropout")
+        at_least(self, 1, "words")
+        at_least(self, 0, "weight", "folds")
         if self.folds == 1:
             raise ValueError("folds must be 0, for none, or at least 2")
 
@@ -136,18 +131,9 @@ class HsgOptions:
     self_critical_weight: float = field(default=0.001, metadata={"stage": "self_critical"})
     length_neutral: bool = field(default=False, metadata={"stage": "self_critical"})
     self_critical_kl: float = field(default=0.0, metadata={"stage": "self_critical"})
-    reverse_kl: bool = field(default=False, metadata={"stage": "self_critical"})
-    reads_sample: bool = field(default=False, metadata={"stage": "self_critical"})
-    every_step: bool = field(default=False, metadata={"stage": "teacher"})
-    other_captions: bool = field(default=False, metadata={"stage": "teacher"})
-    distance: str = field(default="squared", metadata={"stage": ("cross_entropy", "self_critical")})
-    fade_epochs: int | None = field(default=None, metadata={"stage": "cross_entropy"})
-    distil: float = field(default=0.0, metadata={"stage": "cross_entropy"})
 
     def __post_init__(self) -> None:
-        at_least(self, 1, "embedding", "fade_epochs")
-        one_of(self, "distance", "squared", "cosine", "projected")
-        fraction(self, "distil")
+        at_least(self, 1, "embedding")
         at_least(self, 0, "cross_entropy_weight", "self_critical_weight", "self_critical_kl")
 
 

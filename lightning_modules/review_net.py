@@ -38,7 +38,9 @@ class LtgReviewNet(LearningToGuide):
     def __init__(self, shape: DataShape, model: ModelOptions, review: ReviewOptions, ltg: LtgOptions) -> None:
         first = guiding_network(shape, ltg)
         # Table 4 switches off the encoder's annotations, never the thought vectors.
-        second = GuidingNetwork(first.words, model.hidden, use_attributes=ltg.use_attributes)
+        second = GuidingNetwork(
+            first.words, model.hidden, use_attributes=ltg.use_attributes, unit_length=ltg.unit_length
+        )
         super().__init__(shape, review_net(shape, model, review, first, second), model=model, ltg=ltg)
 
 

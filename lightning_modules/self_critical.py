@@ -32,12 +32,11 @@ class Rollout(NamedTuple):
     def policy_loss(self) -> Tensor:
         return ((self.rewards - self.baselines) * self.surprise.sum(dim=2)).sum()
 
-    def kl_from(self, other: Reading, its_trace: Trace | None = None, reverse: bool = False) -> Tensor:
+    def kl_from(self, other: Reading, its_trace: Trace | None = None) -> Tensor:
         """KL(other ‖ policy) between the next word's distributions, summed along the samples."""
         with torch.no_grad():
             target = other.log_probs(its_trace or other.run(self.trace.captions))
-        first, second = (self.log_probs, target) if reverse else (target, self.log_probs)
-        return self.trace.captions.masked(first.exp() * (first - second)).sum()
+        return self.trace.captions.masked(target.exp() * (target - self.log_probs)).sum()
 
 
 @dataclass(frozen=True)

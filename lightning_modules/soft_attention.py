@@ -34,7 +34,7 @@ class MilSoftAttention(WithAttributes):
     """The attributes stand where the guiding vector would."""
 
     def __init__(self, shape: DataShape, model: ModelOptions, ltg: LtgOptions) -> None:
-        guide = Guide(frequent_words(shape, ltg), ltg.dropout)
+        guide = Guide(frequent_words(shape, ltg))
         super().__init__(shape, soft_attention(shape, model, guide), model=model, ltg=ltg)
 
 

@@ -10,19 +10,17 @@ from datamodules.vocabulary import FIRST_WORD
 class Guide(nn.Module):
     """Gives a guiding vector, (images, frequent words). This plain one passes the attributes on."""
 
-    def __init__(self, words: int, dropout: float = 0.0, detach: bool = False) -> None:
+    def __init__(self, words: int) -> None:
         super().__init__()
-        self.words, self.dropout, self.detach = words, nn.Dropout(dropout), detach
-        self.unit_length = False
-
-    def as_input(self, vector: Tensor) -> Tensor:
-        if self.unit_length:
-            vector = nn.functional.normalize(vector - vector.mean(dim=1, keepdim=True))
-        return self.dropout(vector.detach() if self.detach else vector)
+        self.words = words
 
     def forward(self, images: Images) -> Tensor:
         assert images.attributes is not None
         return images.attributes
+
+    def as_input(self, vector: Tensor) -> Tensor:
+        """The vector as a decoder or a reviewer reads it."""
+        return vector
 
 
 class GuidingNetwork(Guide):
@@ -37,30 +35,29 @@ class GuidingNetwork(Guide):
         region_width: int,
         use_regions: bool = True,
         use_attributes: bool = True,
-        dropout: float = 0.0,
-        detach: bool = False,
-        rank: int | None = None,
+        unit_length: bool = False,
     ) -> None:
-        super().__init__(words, dropout, detach)
-
-        def layer(width: int) -> nn.Module:
-            if rank:
-                return nn.Sequential(nn.Linear(width, rank, bias=False), nn.Linear(rank, words, bias=False))
-            return nn.Linear(width, words, bias=False)
-
-        self.from_regions = layer(region_width) if use_regions else None
-        self.from_attributes = layer(words) if use_attributes else None
+        super().__init__(words)
+        self.unit_length = unit_length
+        self.from_regions = nn.Linear(region_width, words, bias=False) if use_regions else None
+        self.from_attributes = nn.Linear(words, words, bias=False) if use_attributes else None
         self.bias = nn.Parameter(torch.zeros(words))
 
     def forward(self, images: Images) -> Tensor:
         vector = self.bias.expand(len(images.mask), -1)
         if self.from_regions:
-            scores = self.from_regions(self.dropout(images.regions))  # (images, regions, words)
+            scores = self.from_regions(images.regions)  # (images, regions, words)
             vector = vector + scores.masked_fill(~images.mask[..., None], -torch.inf).max(dim=1).values
         if self.from_attributes:
             # The same for every region, so it can be added after the pooling.
-            vector = vector + self.from_attributes(self.dropout(images.attributes))
+            vector = vector + self.from_attributes(images.attributes)
         return vector
+
+    def as_input(self, vector: Tensor) -> Tensor:
+        if not self.unit_length:
+            return vector
+        # Eq. 6 only ranks the words, so it bounds neither the scores' offset nor their scale.
+        return nn.functional.normalize(vector - vector.mean(dim=1, keepdim=True))
 
 
 def frequent_word_counts(captions: Captions, words: int) -> Tensor:

@@ -55,7 +55,7 @@ def diagnose_hsg(module: "HiddenStateGuidance", probe: Probe) -> Diagnosis:
 
 
 def _compared(module: "HiddenStateGuidance", batch: Batch) -> tuple[Checks, Trace, Trace]:
-    student, teacher = module.captioner(batch.images), module.teacher_reading(batch.images, batch.captions)
+    student, teacher = module.captioner(batch.images), module.teacher(batch.images, batch.captions)
     ours, theirs = student.run(batch.captions), teacher.run(batch.captions)
     first, later = module.distances(student, ours, teacher, theirs)
     first = (first * (batch.captions.lengths > 0).sum(dim=1)).sum()
@@ -80,7 +80,7 @@ def _along_human_captions(module: "HiddenStateGuidance", batch: Batch) -> Checks
         return values.new_zeros(module.shape.max_length).index_add(0, captions.time, values)
 
     return checks | {
-        "teacher_nll_shuffled": nll(module.teacher_reading(batch.images, shuffled(captions)), batch),
+        "teacher_nll_shuffled": nll(module.teacher(batch.images, shuffled(captions)), batch),
         "state_loss_start": Mean(checks["state_loss"].total - losses.sum(), count),
         "state_loss_words": Mean(losses.sum(), count),
         "state_loss_words_shuffled": Mean(chance, count),

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 TOP = 5
 COMMONEST = 20  # Left out of each ranking, since "a" and "the" are right for any image.
-LEAST_GAIN, WIDE_GAP, LEAST_USE, LOUD = 0.01, 0.1, 0.01, 3
+LEAST_GAIN, WIDE_GAP, LEAST_USE, LOUD = 0.01, 0.1, 0.01, 1.5
 
 
 def precision_checks(module: "WithAttributes", batch: Batch, reading: Reading | None = None) -> Checks:
@@ -39,7 +39,7 @@ def diagnose_ltg(module: "WithAttributes", probe: Probe) -> Diagnosis:
         findings.append(_on_use(found))
         if "guide_precision" in precision and found["guidance_size"] > LOUD:
             findings.append(
-                f"The guidance is {found['guidance_size']:.0f} times as long as a word's embedding, "
+                f"The guidance is {found['guidance_size']:.1f} times as long as a word's embedding, "
                 "and may drown the words. Try ltg.unit_length=true."
             )
     return Diagnosis(figures, findings)

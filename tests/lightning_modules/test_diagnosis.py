@@ -93,9 +93,21 @@ def test_precision_counts_the_top_words_after_the_commonest():
         assert verdict in " ".join(found.findings)
 
 
+@pytest.mark.parametrize(("bias", "loud"), [(1.0, False), (-4.0, True)])
+def test_guidance_that_outweighs_the_words_is_found_out(bias, loud):
+    module = build("ltg-soft-attention", ltg=LtgOptions(6, use_regions=False, use_attributes=False))
+    module.captioner.guide.bias.fill_(bias)
+    module.captioner.embed_guide.weight.fill_(1 / 6)
+    module.captioner.decoder.embed.weight.fill_(2)
+    found = diagnosed(module)["ltg"]
+    assert found.figures["guidance_size"] == pytest.approx(abs(bias) / 2)
+    assert ("ltg.unit_length" in " ".join(found.findings)) == loud
+
+
+@pytest.mark.parametrize("unit_length", [False, True])
 @pytest.mark.parametrize("method", ["ltg-soft-attention", "ltg-review-net", "lstm-a5", "ltg-transformer"])
-def test_the_shuffled_loss_is_that_of_a_decoder_given_its_neighbours_vector(method):
-    module = build(method).double()
+def test_the_shuffled_loss_is_that_of_a_decoder_given_its_neighbours_vector(method, unit_length):
+    module = build(method, ltg=LtgOptions(6, unit_length=unit_length)).double()
     found = diagnosed(module)["ltg"].figures
     module.captioner.guide.register_forward_hook(lambda _, __, vector: vector.roll(1, 0))
     assert found["nll_shuffled"] == pytest.approx(diagnosed(module)["decoder"].figures["nll"])

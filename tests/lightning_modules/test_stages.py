@@ -5,6 +5,7 @@ from torch.testing import assert_close
 from datamodules.vocabulary import END
 from experiments.config.methods import build_module, stages_of
 from experiments.config.recipes import preset_names, resolve
+from lightning_modules.blocks.guiding import GuidingNetwork
 from lightning_modules.decoding.search import Search
 from lightning_modules.optimiser import build_optimiser, clip_gradients
 from lightning_modules.options import DataShape, LtgOptions, ModelOptions, TeacherForcing
@@ -140,6 +141,18 @@ def test_scheduled_sampling_ramps_up_and_changes_the_loss():
     assert mixed["words"] != forced["words"] and mixed["states"] != forced["states"]
     mixed["loss"].backward()
     assert_gradients_reach_the_stage(module)
+
+
+@pytest.mark.parametrize("unit_length", [False, True])
+@pytest.mark.parametrize("method", ["ltg-soft-attention", "ltg-review-net"])
+def test_at_unit_length_a_vectors_scale_and_offset_reach_only_the_ranking_loss(method, unit_length):
+    module = start(build(method, ltg=LtgOptions(6, 0.7, unit_length=unit_length)).double(), "cross_entropy")
+    before = module.losses(batch_of())
+    for guide in (each for each in module.modules() if isinstance(each, GuidingNetwork)):
+        guide.register_forward_hook(lambda _, __, vector: 3 * vector - 2)
+    after = module.losses(batch_of())
+    assert torch.allclose(after["words"], before["words"]) == unit_length
+    assert not torch.allclose(after["discriminative"], before["discriminative"])
 
 
 @pytest.mark.parametrize("use_attributes", [True, False])
