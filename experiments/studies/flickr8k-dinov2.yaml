@@ -1,4 +1,4 @@
-# The flickr8k study's best method on validation, for a dataset of facebook/dinov2-small features.
+# Up-Down+HSG, for a dataset of facebook/dinov2-small features. It has no committed records.
 title: Flickr8k with DINOv2
 settings: {size: small}
 columns: [Bleu_4, METEOR, ROUGE_L, CIDEr, val_cider, dangling_share]

@@ -63,6 +63,8 @@ def write_tables(study: Study, results: list[RowResult]) -> str:
     write_text(_path(study, ".tex"), "\n".join(table.latex() for table in tables))
     write_text(_path(study, ".csv"), _scores_sheet(results).csv())
     log.info("Wrote %s.md, .tex and .csv.", study.out / study.name)
+    if drawn:
+        log.info("The differences are drawn in %s.", _path(study, "-differences.svg"))
     return markdown
 
 

@@ -1,13 +1,13 @@
 import re
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
 SECTIONS = {
-    "flickr8k": ["Scores", "Differences in CIDEr"],
-    "flickr8k-dinov2": ["Modern features"],
-    "flickr8k-decoders": ["Other decoders"],
+    "flickr8k": "ResNet-18 features",
+    "flickr8k-decoders": "Other decoders",
 }
 
 
@@ -15,12 +15,21 @@ def table_rows(markdown):
     return [line for line in markdown.splitlines() if line.startswith("|")]
 
 
+def labels(figure):
+    return [each.text for each in ElementTree.parse(figure).iterfind(".//{*}text")]
+
+
 @pytest.mark.parametrize("study", SECTIONS)
-def test_the_manuals_tables_are_the_ones_that_the_records_give(guidecap, tmp_path, study):
+def test_the_manuals_tables_and_figures_are_the_ones_that_the_records_give(guidecap, tmp_path, study):
     """Also fails when a change to the `small` recipes leaves the records behind."""
     records = ROOT / "results" / study.removesuffix("-decoders")
     rebuilt = guidecap("study", study, f"records={records}", f"out={tmp_path}", "--tables-only")
     assert rebuilt.code == 0, rebuilt.err
     page = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
     sections = dict(section.split("\n", 1) for section in re.split(r"^## ", page, flags=re.MULTILINE))
-    assert [row for name in SECTIONS[study] for row in table_rows(sections[name])] == table_rows(rebuilt.out)
+    scores, *differences = rebuilt.out.split("\n# ")
+    assert table_rows(sections[SECTIONS[study]]) == table_rows(scores)
+    figure = f"{study}-differences.svg"
+    assert (f"]({figure})" in page) == bool(differences)
+    if differences:
+        assert labels(ROOT / "docs" / figure) == labels(tmp_path / figure)
