@@ -18,7 +18,7 @@ Item = TypeVar("Item")
 class Progress:
     def __init__(self, description: str, total: int | None, done: int = 0) -> None:
         self.description, self.total, self.done = description, total, done
-        self._done_at_start = done
+        self._done_before = done
         self._started = self._last_line = time.monotonic()
         self._bar = rich.progress.Progress(
             rich.progress.TextColumn("{task.description}", markup=False),
@@ -53,10 +53,15 @@ class Progress:
                     f"{self.description}: {self._position(now)} {note}".rstrip(), file=sys.stderr, flush=True
                 )
 
+    def skip(self) -> None:
+        """Counts an item that an earlier launch did, and so says nothing about the pace."""
+        self._done_before += 1
+        self.advance()
+
     def _position(self, now: float) -> str:
         if not self.total:
             return str(self.done)
-        pace = (now - self._started) / max(self.done - self._done_at_start, 1)
+        pace = (now - self._started) / max(self.done - self._done_before, 1)
         return f"{self.done}/{self.total}, {timedelta(seconds=round(pace * (self.total - self.done)))} left"
 
 

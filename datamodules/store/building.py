@@ -78,7 +78,10 @@ class Build:
                     if item.features and item.key not in writer.stored:
                         writer.put(item.key, item.features.to_bytes())
                     found.append((item.position, item.key, item.place, writer.stored[item.key]))
-                progress.advance()
+                if isinstance(item, str) or item.features:
+                    progress.advance()
+                else:
+                    progress.skip()
         usual = Counter(stored[2:] for *_, stored in found).most_common(1)
         rows = []
         for position, key, place, stored in found:

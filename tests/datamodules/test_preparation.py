@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from datamodules.errors import DataError
 from datamodules.features.extractors import load_extractor
 from datamodules.features.pixels import PixelExtractor
 from datamodules.images.pictures import open_image
+from datamodules.io import progress
 from datamodules.preparation.summary import verify
 from datamodules.store.shards import Shard, parse_shard
 
@@ -140,6 +142,15 @@ def test_resumes_after_kill_with_nothing_lost_or_repeated(album, encoded):
     assert len(encoded) == 8
     assert fingerprint == album.prepare("fresh").fingerprint
     verify(Dataset(album.folder / "data"))
+
+
+def test_the_time_left_after_a_resume_goes_by_the_new_pictures(album, encoded, monkeypatch, capsys):
+    subprocess.run([sys.executable, "-c", RUN, "4", *album.arguments()], capture_output=True)
+    a_minute_a_picture = SimpleNamespace(monotonic=lambda: 60.0 * len(encoded))
+    monkeypatch.setattr(progress, "time", a_minute_a_picture)
+    album.prepare()
+    # The last eight are encoded together, so the first of them took eight minutes, and seven remain.
+    assert "Features: 33/40, 0:56:00 left" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("room", [6_000, 250_000])
