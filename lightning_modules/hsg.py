@@ -86,14 +86,6 @@ class HiddenStateGuidance(CaptioningModule):
         first = _squared_distance(reading.start_vectors, teacher.start_vectors)
         return first, trace.captions.unpack(_squared_distance(trace.hidden, target.hidden))
 
-    def word_costs(self, later: Tensor, trace: Trace) -> Tensor:
-        """What each of the samples' state losses takes from the reward."""
-        if not self.hsg.length_neutral:
-            return later
-        # Only what a state loses beyond the image's other states at that position, so going on is free.
-        alive = trace.captions.unpack(torch.ones_like(trace.captions.time))
-        return alive * (later - later.sum(dim=1, keepdim=True) / alive.sum(dim=1, keepdim=True).clamp(min=1))
-
     def trace_terms(self, batch: Batch, reading: Reading, trace: Trace) -> Terms:
         first, later = self.state_losses(batch, reading, trace)
         total = (first * (batch.captions.lengths > 0).sum(dim=1)).sum() + later.sum()
@@ -108,7 +100,7 @@ class HiddenStateGuidance(CaptioningModule):
             )
         teacher, target = self._teacher_along(batch, rollout.trace)
         first, later = self.distances(reading, rollout.trace, teacher, target)
-        costs = self.word_costs(later.detach(), rollout.trace)
+        costs = later.detach()
         # A word is charged for the states after the one that chose it: only those depend on it.
         to_come = costs.sum(dim=2, keepdim=True) - costs.cumsum(dim=2)
         policy = -((to_come - mean_of_others(to_come)) * rollout.surprise).sum()

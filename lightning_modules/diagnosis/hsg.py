@@ -98,7 +98,7 @@ def _word_reward(module: "HiddenStateGuidance", probe: Probe) -> dict[str, float
         reading = module.captioner(batch.images)
         sampled = generate(reading, module.shape.max_length, samples=SAMPLES)
         trace = reading.run(Captions.pack(sampled.tokens, sampled.lengths))
-        rewards = -module.word_costs(module.state_losses(batch, reading, trace)[1], trace).sum(dim=2)
+        rewards = -module.state_losses(batch, reading, trace)[1].sum(dim=2)
         length, reward = (
             each - each.mean(dim=1, keepdim=True) for each in (sampled.lengths.float(), rewards)
         )

@@ -61,15 +61,11 @@ def test_a_teacher_that_ignores_the_captions_is_found_out():
     assert "no use of the captions" in found.findings[0]
 
 
-def test_the_word_reward_favours_short_captions_unless_it_is_made_neutral():
-    def word_reward(**options):
-        module = build("fc-hsg", hsg=HsgOptions(embedding=10, **options))
-        module.captioner.decoder.to_words.bias[END] += 1.5
-        return diagnosed(module, CAPTIONS * 30)["hsg"].figures["word_reward"]
-
-    papers, neutral = word_reward(), word_reward(length_neutral=True)
-    assert papers["length_correlation"] < -0.7 and papers["per_extra_word"] < 0
-    assert abs(neutral["length_correlation"]) < 0.2
+def test_the_word_reward_favours_short_captions():
+    module = build("fc-hsg", hsg=HsgOptions(embedding=10))
+    module.captioner.decoder.to_words.bias[END] += 1.5
+    reward = diagnosed(module, CAPTIONS * 30)["hsg"].figures["word_reward"]
+    assert reward["length_correlation"] < -0.7 and reward["per_extra_word"] < 0
 
 
 def test_precision_counts_the_top_words_after_the_commonest():

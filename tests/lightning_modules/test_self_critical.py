@@ -7,7 +7,6 @@ import torch
 from torch.testing import assert_close
 
 from callbacks.self_critical_cider import cider_reward
-from datamodules.batch import Captions
 from datamodules.vocabulary import END, UNKNOWN, Vocabulary
 from lightning_modules.options import DataShape, HsgOptions
 from lightning_modules.self_critical import SelfCritical
@@ -114,15 +113,6 @@ def test_the_word_level_reward_is_centred():
     losses = module.losses(batch_of())
     assert losses["states"] > 1
     assert losses["state_policy"].item() == pytest.approx(0, abs=1e-3)
-
-
-def test_a_length_neutral_word_reward_charges_nothing_for_going_on():
-    module = build("fc-hsg", hsg=HsgOptions(embedding=10, length_neutral=True))
-    trace = module(batch_of().images).run(Captions.pack(*padded(SAMPLES)))
-    by_position = trace.captions.unpack(1.0 + trace.captions.time)  # Whatever is said, later words cost more.
-    assert not module.word_costs(by_position, trace).any()
-    by_position[0, 1, 2] += 3  # Three of this image's samples have a third token.
-    assert module.word_costs(by_position, trace)[0, :, 2].tolist() == [-1, 2, 0, -1]
 
 
 def plain_kl(target, policy, caption):
