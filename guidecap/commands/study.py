@@ -12,7 +12,7 @@ def study(
     name: Annotated[
         str,
         typer.Argument(
-            help="ltg-table1 to ltg-table5, hsg-table1, flickr8k, flickr8k-clip, flickr8k-decoders, "
+            help="ltg-table1 to ltg-table5, hsg-table1, flickr8k, flickr8k-decoders, flickr8k-siglip, "
             "flickr8k-dinov2, your own YAML file, or presets such as fc,fc-hsg."
         ),
     ],
