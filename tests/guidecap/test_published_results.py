@@ -8,6 +8,7 @@ ROOT = Path(__file__).parents[2]
 SECTIONS = {
     "flickr8k": "ResNet-18 features",
     "flickr8k-decoders": "Other decoders",
+    "flickr8k-siglip": "SigLIP 2 features",
 }
 
 
