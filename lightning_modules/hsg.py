@@ -79,7 +79,10 @@ class HiddenStateGuidance(CaptioningModule):
 
         The loss at a token's place belongs to the state that predicts that token.
         """
-        return self.distances(reading, trace, *self._teacher_along(batch, trace))
+        with torch.no_grad():
+            teacher = self.teacher(batch.images, batch.captions)
+            target = teacher.run(trace.captions)
+        return self.distances(reading, trace, teacher, target)
 
     @staticmethod
     def distances(reading: Reading, trace: Trace, teacher: Reading, target: Trace) -> tuple[Tensor, Tensor]:
@@ -98,8 +101,7 @@ class HiddenStateGuidance(CaptioningModule):
             raise ValueError(
                 "Hidden State Guidance needs two samples or more, to centre its word-level reward"
             )
-        teacher, target = self._teacher_along(batch, rollout.trace)
-        first, later = self.distances(reading, rollout.trace, teacher, target)
+        first, later = self.state_losses(batch, reading, rollout.trace)
         costs = later.detach()
         # A word is charged for the states after the one that chose it: only those depend on it.
         to_come = costs.sum(dim=2, keepdim=True) - costs.cumsum(dim=2)
@@ -109,8 +111,6 @@ class HiddenStateGuidance(CaptioningModule):
             "state_policy": Term(policy / count, weight),
             "states": Term((samples * first.sum() + later.sum()) / count, weight),
         }
-        if self.hsg.self_critical_kl:
-            terms["teacher_kl"] = Term(rollout.kl_from(teacher, target) / count, self.hsg.self_critical_kl)
         return super().rollout_terms(batch, reading, rollout) | terms
 
     def validation_loss(self, batch: Batch) -> tuple[Tensor, Reading | None]:
@@ -145,11 +145,6 @@ class HiddenStateGuidance(CaptioningModule):
                 "Train the teacher for longer, or see `guidecap diagnose`.",
                 *(self.stage, teacher, student),
             )
-
-    @torch.no_grad()
-    def _teacher_along(self, batch: Batch, trace: Trace) -> tuple[Reading, Trace]:
-        teacher = self.teacher(batch.images, batch.captions)
-        return teacher, teacher.run(trace.captions)
 
 
 def _squared_distance(student: Sequence[Tensor], teacher: Sequence[Tensor]) -> Tensor:

@@ -129,11 +129,10 @@ class HsgOptions:
     embedding: int = 300
     cross_entropy_weight: float = field(default=0.01, metadata={"stage": "cross_entropy"})
     self_critical_weight: float = field(default=0.001, metadata={"stage": "self_critical"})
-    self_critical_kl: float = field(default=0.0, metadata={"stage": "self_critical"})
 
     def __post_init__(self) -> None:
         at_least(self, 1, "embedding")
-        at_least(self, 0, "cross_entropy_weight", "self_critical_weight", "self_critical_kl")
+        at_least(self, 0, "cross_entropy_weight", "self_critical_weight")
 
 
 @dataclass

@@ -32,10 +32,10 @@ class Rollout(NamedTuple):
     def policy_loss(self) -> Tensor:
         return ((self.rewards - self.baselines) * self.surprise.sum(dim=2)).sum()
 
-    def kl_from(self, other: Reading, its_trace: Trace | None = None) -> Tensor:
+    def kl_from(self, other: Reading) -> Tensor:
         """KL(other ‖ policy) between the next word's distributions, summed along the samples."""
         with torch.no_grad():
-            target = other.log_probs(its_trace or other.run(self.trace.captions))
+            target = other.log_probs(other.run(self.trace.captions))
         return self.trace.captions.masked(target.exp() * (target - self.log_probs)).sum()
 
 

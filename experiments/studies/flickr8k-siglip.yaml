@@ -13,4 +13,3 @@ rows:
     settings: &unguided {hsg.cross_entropy_weight: 0, hsg.self_critical_weight: 0}
   - {name: FC+HSG at λ = 0 (SC), preset: fc-hsg, settings: *unguided}
   - {name: With a KL to its own start, preset: fc-hsg, settings: {<<: *unguided, self_critical.kl: 0.03}}
-  - {name: With a KL to the teacher, preset: fc-hsg, settings: {<<: *unguided, hsg.self_critical_kl: 0.03}}

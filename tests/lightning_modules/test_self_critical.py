@@ -125,29 +125,20 @@ def plain_kl(target, policy, caption):
     return total
 
 
-def test_each_divergence_is_summed_over_the_words_of_the_samples():
-    options = HsgOptions(embedding=10, self_critical_weight=0, self_critical_kl=0.3)
-    module, earlier, batch = (
-        build("fc-hsg", hsg=options).double(),
-        build("fc-hsg", seed=1).double(),
-        batch_of(),
-    )
+def test_the_divergence_is_summed_over_the_words_of_the_samples():
+    module, earlier, batch = build("fc").double(), build("fc", seed=1).double(), batch_of()
     module.start_stage("self_critical")
     module.self_critical = Replayed(reward_for(), 4, "mean", SAMPLES)
     without = module.losses(batch)["loss"]
     module.self_critical = replace(module.self_critical, anchor=earlier.captioner, kl=0.2)
-    plain = {"kl": 0, "teacher_kl": 0}
-    for image, human, samples in zip(equations.each_image(batch.images), CAPTIONS, SAMPLES, strict=True):
-        policy, anchor = (equations.decoder("fc-hsg", each, image) for each in (module, earlier))
-        for name, target in (
-            ("kl", anchor),
-            ("teacher_kl", equations.teacher("fc-hsg", module, image, human)),
-        ):
-            plain[name] += sum(plain_kl(target, policy, caption) for caption in samples) / 12
+    plain = 0
+    for image, samples in zip(equations.each_image(batch.images), SAMPLES, strict=True):
+        policy, anchor = (equations.decoder("fc", each, image) for each in (module, earlier))
+        plain += sum(plain_kl(anchor, policy, caption) for caption in samples) / 12
     losses = module.losses(batch)
-    assert_close({name: losses[name] for name in plain}, plain)
-    assert_close(losses["loss"], losses["policy"] + 0.2 * plain["kl"] + 0.3 * plain["teacher_kl"])
-    assert_close(gradients(losses["loss"] - without, module), gradients(0.2 * plain["kl"], module))
+    assert_close(losses["kl"], plain)
+    assert_close(losses["loss"], losses["policy"] + 0.2 * plain)
+    assert_close(gradients(losses["loss"] - without, module), gradients(0.2 * plain, module))
 
 
 def test_samples_come_from_the_distribution_that_gets_the_gradient():
