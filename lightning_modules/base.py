@@ -235,7 +235,12 @@ class CaptioningModule(SelfContainedModule):
         self.check_means.clear()
         data = getattr(self.trainer, "datamodule", None)
         if isinstance(data, KarpathyDataModule):
-            self.origin = self.origin or data.origin
+            self.origin, width = self.origin or data.origin, data.dataset.manifest.region_width
+            if width != self.shape.region_width:
+                raise ValueError(
+                    f"The DataModule's features are {width} wide, and this module reads "
+                    f"{self.shape.region_width}. Prepare the images as its training set was."
+                )
             if stage != "predict" and data.vocabulary.words != self.origin.words:
                 raise ValueError(
                     "The DataModule's vocabulary is not the one that this module was made for. Give it the "

@@ -89,7 +89,12 @@ class SelfContainedModule(LightningModule, metaclass=KeepsHyperParameters):
             header = Header(**content[HEADER])
             arguments = {next(iter(parameters_of(cls))): header.shape} | header.section("options")
             arguments |= {name: header.section(name) for name in sections_of(cls)}
-        module = cls(**arguments | kwargs)
+        try:
+            module = cls(**arguments | kwargs)
+        except TypeError as error:
+            if HEADER in content:
+                error.add_note(f"The checkpoint's method is {content[HEADER]['config']['method']}.")
+            raise
         module.on_load_checkpoint(content)
         module.load_state_dict(
             content["state_dict"], strict=module.strict_loading if strict is None else strict

@@ -138,7 +138,8 @@ def _on_following(found: dict[str, float]) -> str:
     words, chance = found["state_loss_words"], found["state_loss_words_shuffled"]
     return (
         f"The state loss is {found['state_loss']:,.1f} for a caption, of which {words:,.1f} is at its words. "
-        f"That is {words and words / chance:.0%} of the loss between the states of unrelated words."
+        f"That is {words and words / chance:.0%} of the loss between the states of unrelated words, "
+        "where 0% would be a student that follows its teacher exactly."
     )
 
 
@@ -147,6 +148,7 @@ def _on_length(reward: dict[str, float]) -> str:
     verdict = "favours short captions" if correlation < 0 else "favours long captions"
     return (
         f"The word reward {verdict if abs(correlation) > WEAK_CORRELATION else 'hardly depends on length'}: "
-        f"their correlation is {correlation:+.2f}, in samples of {reward['sampled_length']:.1f} tokens. "
+        f"its correlation with length is {correlation:+.2f}, "
+        f"in samples of {reward['sampled_length']:.1f} tokens. "
         f"At this run's λ, one more word is worth {100 * reward['per_extra_word']:+.2f} CIDEr ×100."
     )

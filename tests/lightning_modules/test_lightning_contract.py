@@ -20,7 +20,7 @@ from guidecap import load
 from lightning_modules.catalogue import METHODS
 from lightning_modules.fc import FcHsg
 from lightning_modules.options import DataShape, ModelOptions
-from lightning_modules.updown import UpDown
+from lightning_modules.updown import UpDown, UpDownHsg
 
 pytestmark = pytest.mark.filterwarnings("ignore::pytorch_lightning.utilities.warnings.PossibleUserWarning")
 
@@ -92,6 +92,20 @@ def test_another_vocabulary_is_refused(data, scenes_data):
     other = KarpathyDataModule(scenes_data, min_count=30)
     with pytest.raises(ValueError, match="vocabulary is not the one"):
         Trainer(**QUIET).validate(UpDown(DataShape.of(data), MODEL), datamodule=other)
+
+
+def test_features_of_another_width_are_refused(data):
+    module = UpDown(replace(DataShape.of(data), region_width=7), MODEL)
+    with pytest.raises(ValueError, match="this module reads 7"):
+        Trainer(**QUIET).predict(module, datamodule=data)
+
+
+def test_another_methods_checkpoint_is_named(data, tmp_path):
+    trainer = Trainer(**QUIET)
+    trainer.validate(UpDown(DataShape.of(data), MODEL), datamodule=data)
+    trainer.save_checkpoint(tmp_path / "plain.ckpt")
+    with pytest.raises(TypeError, match="method is updown"):
+        UpDownHsg.load_from_checkpoint(tmp_path / "plain.ckpt")
 
 
 def test_a_module_is_fitted_after_it_is_validated_and_its_weights_can_be_averaged(data):
