@@ -6,11 +6,11 @@ settings: {size: small}
 columns: [Bleu_4, METEOR, ROUGE_L, CIDEr, val_cider, dangling_share]
 rows:
   - {name: Soft Attention, preset: soft-attention}
-  - {name: MIL-Soft-Attention, preset: mil-soft-attention, seeds: [0]}
-  - {name: LTG-Soft-Attention, preset: ltg-soft-attention, against: [Soft Attention]}
+  - {name: MIL-Soft-Attention, preset: mil-soft-attention}
+  - {name: LTG-Soft-Attention, preset: ltg-soft-attention, against: [Soft Attention, MIL-Soft-Attention]}
   - {name: Review Net, preset: review-net}
-  - {name: MIL-Review-Net, preset: mil-review-net, seeds: [0]}
-  - {name: LTG-Review-Net, preset: ltg-review-net, against: [Review Net]}
+  - {name: MIL-Review-Net, preset: mil-review-net}
+  - {name: LTG-Review-Net, preset: ltg-review-net, against: [Review Net, MIL-Review-Net]}
   - {name: LSTM-A5, preset: lstm-a5, seeds: [0]}
   - {name: FC (XE), preset: fc, stage: cross_entropy}
   - name: FC+HSG at λ = 0 (XE)
