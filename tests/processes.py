@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import pkgutil
+import signal
 import socket
 import sys
 import tempfile
@@ -91,6 +92,7 @@ def _run(function, arguments, before, rank, ranks, port, log):
         place |= {"GROUP_RANK": 0, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "TORCHELASTIC_RUN_ID": 0}
         os.environ.update({name: str(value) for name, value in place.items()})
     multiprocessing.set_start_method("fork", force=True)  # Or loader workers would import torch again.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Tests started under nohup would hand down SIG_IGN.
     if before:
         before()
     function(*arguments)
