@@ -9,6 +9,7 @@ SECTIONS = {
     "flickr8k": "ResNet-18 features",
     "flickr8k-decoders": "Other decoders",
     "flickr8k-siglip": "SigLIP 2 features",
+    "flickr8k-best": "The best model",
 }
 
 
