@@ -14,8 +14,8 @@ from datamodules.captions.records import SPLITS
 from datamodules.errors import DataError
 from datamodules.features.record import Features
 from datamodules.io.paths import user_path
-from datamodules.store.index import INDEX_ROW, fingerprint_of
-from datamodules.store.manifest import IMAGES, INDEX, MANIFEST, Manifest, checksum_of, damaged
+from datamodules.store.index import DIGEST, INDEX_ROW, fingerprint_of
+from datamodules.store.manifest import IMAGES, INDEX, MANIFEST, PICTURES, Manifest, checksum_of, damaged
 from datamodules.store.reader import ShardReader, reader_of
 
 
@@ -56,6 +56,17 @@ class Dataset:
     @cached_property
     def images(self) -> list[ImageRecord]:
         return json.loads((self.path / IMAGES).read_bytes(), object_hook=_image_record)
+
+    @property
+    def checksums(self) -> np.ndarray:
+        """Of each image's features."""
+        return self._index["checksum"]
+
+    @cached_property
+    def pictures(self) -> np.ndarray:
+        """A digest of each image's pixels, or of its imported regions. Format 1 has only `checksums`."""
+        known = PICTURES in self.manifest.checksums
+        return np.fromfile(self.path / PICTURES, DIGEST) if known else self.checksums
 
     @cached_property
     def _readers(self) -> list[ShardReader]:

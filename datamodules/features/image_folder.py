@@ -1,5 +1,6 @@
 """Features extracted from a folder of images."""
 
+import hashlib
 import os
 import re
 from collections.abc import Container, Iterator, Sequence
@@ -8,9 +9,10 @@ from dataclasses import replace
 from functools import cache
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 from PIL import Image
 
 from datamodules.captions.records import CaptionedImage
@@ -19,7 +21,7 @@ from datamodules.features.extractor import BATCH_SIZE
 from datamodules.features.extractors import load_extractor
 from datamodules.features.source import Found, key_of
 from datamodules.images.file_names import NameIndex
-from datamodules.images.pictures import image_names, open_image
+from datamodules.images.pictures import image_names, open_image, picture_digest
 from datamodules.io.progress import track
 
 THREADS = min(8, os.cpu_count() or 1)
@@ -68,22 +70,28 @@ def _lies_within(folder: Path, name: str) -> bool:
     return inside and os.path.isfile(folder / name)  # noqa: PTH113 (Path.is_file raises on a long name)
 
 
+class _Loaded(NamedTuple):
+    key: bytes
+    digest: int
+    resized: np.ndarray
+
+
 class ImageFolder:
     def __init__(self, images: Sequence[CaptionedImage], folder: Path, options: dict[str, Any]) -> None:
         self.folder, self.settings = folder, options
         self.images: Sequence[CaptionedImage]
         self.images, absent = locate_images(images, folder)
-        self._keys: dict[int, bytes] = {}
+        self._sizes: dict[int, int] = {}
         for position, image in enumerate(self.images):
             try:
                 if position not in absent:
-                    self._keys[position] = key_of(image.file, (folder / image.file).stat().st_size)
+                    self._sizes[position] = (folder / image.file).stat().st_size
             except OSError as error:  # A dangling link
                 absent[position] = f"{image.place}: {error.filename}: {error.strerror}"
         self.missing = [absent[position] for position in sorted(absent)]
 
     def stamp(self) -> str:
-        return key_of(*self._keys.values()).hex()
+        return key_of(*(key_of(self.images[at].file, size) for at, size in self._sizes.items())).hex()
 
     def start(self) -> dict[str, Any]:
         self._extractor = load_extractor(self.settings)
@@ -93,7 +101,7 @@ class ImageFolder:
     def other_problems(self) -> list[str]:
         with ThreadPoolExecutor(THREADS) as pool:
             problems = track(
-                pool.map(self._problem, self._keys), "Checking the other images", len(self._keys)
+                pool.map(self._problem, self._sizes), "Checking the other images", len(self._sizes)
             )
             return [problem for problem in problems if problem]
 
@@ -106,31 +114,40 @@ class ImageFolder:
 
     def read(self, positions: Sequence[int], stored: Container[bytes]) -> Iterator[Found | str]:
         # The last bits of a network's output can depend on its batch, so batches depend on position alone.
-        present = (position for position in positions if position in self._keys)
+        present = (position for position in positions if position in self._sizes)
         with ThreadPoolExecutor(THREADS) as pool:
-            waiting: dict[int, Future[np.ndarray]] = {}
+            waiting: dict[int, Future[_Loaded]] = {}
             for _, group in groupby(present, lambda position: position // BATCH_SIZE):
                 batch = list(group)
-                if all(self._keys[position] in stored for position in batch):
-                    yield from (Found(at, self._keys[at], None, self.images[at].place) for at in batch)
+                keys = list(pool.map(self._key, batch)) if stored else []
+                if keys and all(key in stored for key in keys):
+                    for position, key in zip(batch, keys, strict=True):
+                        yield Found(position, key, None, self.images[position].place)
                     continue
                 loading = {position: pool.submit(self._load, position) for position in batch}
                 yield from self._encode(waiting)  # The next batch loads meanwhile.
                 waiting = loading
             yield from self._encode(waiting)
 
-    def _load(self, position: int) -> np.ndarray:
-        return self._extractor.resize(open_image(self.folder / self.images[position].file))
+    def _key(self, position: int) -> bytes:
+        name = self.images[position].file
+        try:
+            with (self.folder / name).open("rb") as file:
+                return key_of(name, hashlib.file_digest(file, xxhash.xxh3_128).digest())  # type: ignore[arg-type]
+        except OSError:
+            return b""  # `open_image` says why.
 
-    def _encode(self, batch: dict[int, Future[np.ndarray]]) -> Iterator[Found | str]:
-        pictures = {}
-        for position, picture in batch.items():
+    def _load(self, position: int) -> _Loaded:
+        key, picture = self._key(position), open_image(self.folder / self.images[position].file)
+        return _Loaded(key, picture_digest(picture), self._extractor.resize(picture))
+
+    def _encode(self, batch: dict[int, Future[_Loaded]]) -> Iterator[Found | str]:
+        loaded = {}
+        for position, loading in batch.items():
             try:
-                pictures[position] = picture.result()
+                loaded[position] = loading.result()
             except DataError as error:
                 yield f"{self.images[position].place}: {error}"
-        if pictures:
-            for position, features in zip(
-                pictures, self._extractor.encode([*pictures.values()]), strict=True
-            ):
-                yield Found(position, self._keys[position], features, self.images[position].place)
+        encoded = self._extractor.encode([each.resized for each in loaded.values()]) if loaded else []
+        for (position, each), features in zip(loaded.items(), encoded, strict=True):
+            yield Found(position, each.key, features, self.images[position].place, each.digest)

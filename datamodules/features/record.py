@@ -38,7 +38,7 @@ class Features:
         return b"".join((header, boxes.tobytes(), self.regions.tobytes(), self.pooled.tobytes()))
 
     @classmethod
-    def from_bytes(cls, data: bytearray) -> Self:
+    def from_bytes(cls, data: bytes | bytearray | memoryview) -> Self:
         """Views of `data`, not copies."""
         count, width, _, box_count = HEADER.unpack_from(data)
         boxes = np.frombuffer(data, "<f4", box_count * 4, HEADER.size).reshape(-1, 4)

@@ -19,6 +19,7 @@ class Found:
     key: bytes
     features: Features | None  # None if the store already has the key.
     place: str
+    picture: int | None = None  # The digest of the pixels that the features were just made from.
 
 
 class Source(Protocol):
@@ -27,7 +28,7 @@ class Source(Protocol):
     missing: list[str]  # Problems known without reading any features.
 
     def stamp(self) -> str:
-        """Changes when the input files do, but not when they move."""
+        """A quick sign that the input files have changed, and not just moved. `current_keys` is sure."""
 
     def start(self) -> dict[str, Any] | None:
         """Loads what reading needs, and returns the extractor's description, if there is one."""
@@ -43,8 +44,19 @@ class Source(Protocol):
         """The features of those images, in any order, and a line for each problem not in `missing`."""
 
 
+class _Everything:
+    def __contains__(self, key: object) -> bool:
+        return True
+
+
+def current_keys(source: Source, positions: Sequence[int]) -> dict[int, bytes]:
+    """Reads the input of those images, and makes no features."""
+    items = track(source.read(positions, _Everything()), "Checking the finished images", len(positions))
+    return {item.position: item.key for item in items if isinstance(item, Found)}
+
+
 def key_of(*parts: object) -> bytes:
-    """Names an image's input, so that finished work is kept when captions are mended or files move."""
+    """Names an image's input by its content, so that work is kept when captions are fixed or files move."""
     return xxhash.xxh3_128_digest(ascii(parts).encode())
 
 

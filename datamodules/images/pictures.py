@@ -8,6 +8,7 @@ from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import xxhash
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from datamodules.errors import DataError
@@ -70,6 +71,11 @@ def as_rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def picture_digest(image: Image.Image) -> int:
+    """Of an opened picture's pixels, so that its name, its metadata and a lossless format do not count."""
+    return xxhash.xxh3_64_intdigest(image.tobytes(), seed=image.width)
 
 
 def upright_size(path: Path) -> tuple[int, int] | None:

@@ -3,7 +3,8 @@
 import json
 import logging
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,24 @@ from typing import Any
 import numpy as np
 
 from datamodules.captions.cleaning import clean
+from datamodules.captions.records import CaptionedImage
 from datamodules.errors import DataError
 from datamodules.features.extractors import same_features
-from datamodules.features.source import Source
+from datamodules.features.source import Source, current_keys
 from datamodules.io.atomic import atomic_file, remove_partial_files, write_json, write_text
 from datamodules.io.lock import FolderLock
 from datamodules.io.progress import Progress
 from datamodules.problems import counted, listed
-from datamodules.store.index import INDEX_ROW, fingerprint_of
-from datamodules.store.manifest import FEATURES, FORMAT_VERSION, IMAGES, INDEX, Manifest, checksum_of
+from datamodules.store.index import DIGEST, INDEX_ROW, fingerprint_of
+from datamodules.store.manifest import (
+    FEATURES,
+    FORMAT_VERSION,
+    IMAGES,
+    INDEX,
+    PICTURES,
+    Manifest,
+    checksum_of,
+)
 from datamodules.store.shards import DONE, LMDB, STARTED, Shard, read_note
 from datamodules.store.writer import ShardWriter
 
@@ -37,13 +47,16 @@ class Build:
     images_folder: Path | None
     known_problems: list[str]
     skip_bad: bool
+    # For a drawn split: gives the images their final splits, once their pictures' digests are known.
+    settle_splits: Callable[[Sequence[CaptionedImage], Sequence[int]], Sequence[CaptionedImage]] | None = None
+    _checked: set[Shard] = field(default_factory=set)  # those that are known to hold the input as it is now
 
     @cached_property
     def _extractor(self) -> dict[str, Any] | None:
         return self.source.start()
 
     def fill(self, shard: Shard) -> None:
-        if self._done(shard):
+        if (before := self._done(shard)) and not self._outdated({shard: before}):
             return
         folder = self.out / shard.folder
         extractor = self._extractor  # Weights load before anything is written.
@@ -51,7 +64,7 @@ class Build:
             if (other := read_note(path)) and not same_features(other["extractor"], extractor):
                 raise DataError(f"{self.out} was begun with other weights. Use those, or another folder.")
         with FolderLock(folder) as lock:
-            if self._done(shard):
+            if self._done(shard) not in (None, before):  # Another process has just done it.
                 return
             remove_partial_files(folder)
             (folder / DONE).unlink(missing_ok=True)
@@ -64,6 +77,7 @@ class Build:
             write_json(
                 folder / DONE, note | {"inputs": self.inputs, "rows": rows, "problems": problems}, None
             )
+        self._checked.add(shard)
 
     def _copy(self, shard: Shard, writer: ShardWriter) -> tuple[list[list[Any]], list[str]]:
         positions = shard.positions(len(self.source.images))
@@ -76,20 +90,20 @@ class Build:
                     problems.append(item)
                 else:
                     if item.features and item.key not in writer.stored:
-                        writer.put(item.key, item.features.to_bytes())
+                        writer.put(item.key, item.features.to_bytes(), item.picture)
                     found.append((item.position, item.key, item.place, writer.stored[item.key]))
                 if isinstance(item, str) or item.features:
                     progress.advance()
                 else:
                     progress.skip()
-        usual = Counter(stored[2:] for *_, stored in found).most_common(1)
+        usual = Counter(stored[3:] for *_, stored in found).most_common(1)
         rows = []
         for position, key, place, stored in found:
-            if stored[2:] == usual[0][0]:
+            if stored[3:] == usual[0][0]:
                 rows.append([position, key.hex(), *stored])
             else:
                 problems.append(
-                    f"{place}: region and global widths {stored[2:]}, where most have {usual[0][0]}"
+                    f"{place}: region and global widths {stored[3:]}, where most have {usual[0][0]}"
                 )
         return rows, problems
 
@@ -104,8 +118,19 @@ class Build:
 
     def _done(self, shard: Shard) -> dict[str, Any] | None:
         note = read_note(self.out / shard.folder / DONE)
-        current = note and (note["settings"], note["inputs"]) == (self.settings, self.inputs)
+        wanted = {"format_version": FORMAT_VERSION, "settings": self.settings, "inputs": self.inputs}
+        current = note and all(note[name] == value for name, value in wanted.items())
         return note if current and (self.out / shard.folder / LMDB).exists() else None
+
+    def _outdated(self, notes: dict[Shard, dict[str, Any]]) -> list[Shard]:
+        """Those of the finished shards whose input has changed since."""
+        rows = {shard: note["rows"] for shard, note in notes.items() if shard not in self._checked}
+        positions = sorted(row[0] for each in rows.values() for row in each)
+        keys = current_keys(self.source, positions) if positions else {}
+        for shard, each in rows.items():
+            if all(keys.get(position) == bytes.fromhex(key) for position, key, *_ in each):
+                self._checked.add(shard)
+        return [shard for shard in notes if shard not in self._checked]
 
     def finish(self, count: int) -> Manifest | None:
         """None while shards remain. No lock: shards that end together write the same files, atomically."""
@@ -114,13 +139,18 @@ class Build:
         if len(notes) < count:
             log.info("%d of %d shards are done. The last one to end finishes the dataset.", len(notes), count)
             return None
+        if outdated := self._outdated(dict(zip(shards, notes, strict=True))):
+            raise DataError(
+                f"Input files have changed since shard {outdated[0].number} of {self.out} was made. Run the "
+                "command again without --shard. The work on the other images is kept."
+            )
         rows = sorted([*row, number] for number, note in enumerate(notes) for row in note["rows"])
         problems = list(
             dict.fromkeys(self.known_problems + [line for note in notes for line in note["problems"]])
         )
         if not rows:
             raise DataError(f"No image could be used:\n{listed(problems)}")
-        positions, keys, feature_checksums, regions, region_widths, pooled_widths, numbers = zip(
+        positions, keys, feature_checksums, pictures, regions, region_widths, pooled_widths, numbers = zip(
             *rows, strict=True
         )
         alike = all(same_features(note["extractor"], notes[0]["extractor"]) for note in notes)
@@ -130,14 +160,18 @@ class Build:
         index = np.array([*zip(numbers, map(bytes.fromhex, keys), feature_checksums, strict=True)], INDEX_ROW)
         with atomic_file(self.out / INDEX) as file:
             file.write(index.tobytes())
-        self._write_images(positions)
+        with atomic_file(self.out / PICTURES) as file:
+            file.write(np.array(pictures, DIGEST).tobytes())
+        images: Sequence[CaptionedImage] = [self.source.images[position] for position in positions]
+        images = self.settle_splits(images, pictures) if self.settle_splits else images
+        self._write_images(images)
         if problems:
             write_text(self.out / "skipped.txt", "\n".join(problems) + "\n")
             log.warning(
                 "Went on without these, all listed in %s:\n%s", self.out / "skipped.txt", listed(problems)
             )
         files = [(shard.folder / LMDB).as_posix() for shard in shards]
-        checksums = {name: checksum_of(self.out / name) for name in (IMAGES, INDEX)}
+        checksums = {name: checksum_of(self.out / name) for name in (IMAGES, INDEX, PICTURES)}
         manifest = Manifest(
             format_version=FORMAT_VERSION,
             fingerprint=fingerprint_of(checksums[IMAGES], index),
@@ -146,21 +180,20 @@ class Build:
             max_regions=max(regions),
             extractor=notes[0]["extractor"],
             images_folder=str(self.images_folder.resolve()) if self.images_folder else None,
-            splits=dict(Counter(str(self.source.images[position].split) for position in positions)),
+            splits=dict(Counter(str(image.split) for image in images)),
             settings=self.settings,
             inputs=self.inputs,
             shards=files,
-            sizes={name: (self.out / name).stat().st_size for name in (IMAGES, INDEX, *files)},
+            sizes={name: (self.out / name).stat().st_size for name in (*checksums, *files)},
             checksums=checksums,
             skipped=len(problems),
         )
         manifest.write(self.out)
         return manifest
 
-    def _write_images(self, positions: tuple[int, ...]) -> None:
+    def _write_images(self, images: Sequence[CaptionedImage]) -> None:
         with atomic_file(self.out / IMAGES) as file:
-            for number, position in enumerate(positions):
-                image = self.source.images[position]
+            for number, image in enumerate(images):
                 record = {
                     "id": image.id,
                     "file": image.file,

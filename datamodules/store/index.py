@@ -5,6 +5,7 @@ import hashlib
 import numpy as np
 
 INDEX_ROW = np.dtype([("shard", "<u4"), ("key", "V16"), ("checksum", "<u8")])
+DIGEST = np.dtype("<u8")  # pictures.bin has one for each image.
 
 
 def fingerprint_of(images_checksum: str, index: np.ndarray) -> str:

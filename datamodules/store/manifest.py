@@ -10,10 +10,11 @@ from typing import Any, Self
 from datamodules.errors import DataError
 from datamodules.io.atomic import write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no digests of the pictures.
 MANIFEST = "manifest.json"
 IMAGES = "images.json"
 INDEX = "index.bin"
+PICTURES = "pictures.bin"
 FEATURES = "features"
 
 

@@ -10,7 +10,7 @@ import lmdb
 import xxhash
 
 from datamodules.errors import DataError
-from datamodules.features.record import HEADER
+from datamodules.features.record import HEADER, Features
 
 BYTES_PER_COMMIT = 64 * 2**20
 SECONDS_PER_COMMIT = 2.0
@@ -18,13 +18,17 @@ SECONDS_PER_COMMIT = 2.0
 
 class Stored(NamedTuple):
     checksum: int
+    picture: int
     regions: int
     region_width: int
     pooled_width: int
 
 
 class ShardWriter:
-    """Two entries for each image: its features under its key, and their checksum under `#` and the key."""
+    """Two entries for each image: its features under its key, and their checksum under `#` and the key.
+
+    The digest of its picture follows the checksum. Imported features have none, so their regions stand in.
+    """
 
     def __init__(self, path: Path, check_lock: Callable[[], None]) -> None:
         self.path, self._check_lock = path, check_lock
@@ -54,16 +58,21 @@ class ShardWriter:
         with self._environment.begin(buffers=True) as transaction:
             for key, record in transaction.cursor():
                 if len(key) == 16:
-                    checksum = transaction.get(b"#" + bytes(key))
-                    if checksum is not None and bytes(checksum) == xxhash.xxh3_64_digest(record):
-                        self._note(bytes(key), record)
+                    digests = bytes(transaction.get(b"#" + bytes(key), b""))
+                    if digests[:8] == xxhash.xxh3_64_digest(record):
+                        self._note(bytes(key), record, int.from_bytes(digests[8:]))
 
-    def _note(self, key: bytes, record: bytes | memoryview) -> None:
-        self.stored[key] = Stored(xxhash.xxh3_64_intdigest(record), *HEADER.unpack_from(record)[:3])
+    def _note(self, key: bytes, record: bytes | memoryview, picture: int | None) -> Stored:
+        picture = picture or xxhash.xxh3_64_intdigest(Features.from_bytes(record).regions.tobytes())
+        self.stored[key] = Stored(xxhash.xxh3_64_intdigest(record), picture, *HEADER.unpack_from(record)[:3])
+        return self.stored[key]
 
-    def put(self, key: bytes, record: bytes) -> None:
-        self._note(key, record)
-        self._pending += [(key, record), (b"#" + key, self.stored[key].checksum.to_bytes(8))]
+    def put(self, key: bytes, record: bytes, picture: int | None = None) -> None:
+        stored = self._note(key, record, picture)
+        self._pending += [
+            (key, record),
+            (b"#" + key, stored.checksum.to_bytes(8) + stored.picture.to_bytes(8)),
+        ]
         self._pending_bytes += len(record)
         if (
             self._pending_bytes > BYTES_PER_COMMIT

@@ -1,5 +1,6 @@
 """Taking finished stages from another run, so that seeds and sweeps share what they have in common."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ from experiments.config.shaping import (
 )
 from experiments.errors import ExperimentError
 from experiments.runs.folder import RunFolder
+from experiments.runs.identity import weights_digest
+from experiments.runs.ingredients import after
 from experiments.runs.inheritance import with_inherited_network
 
 
@@ -75,6 +78,18 @@ def source_ids(config: Config) -> dict[str, str]:
     paths = {f"{stage}.source": config.stage(stage).source for stage in borrowed_stages(config)}
     sources = {key: RunFolder(user_path(path)) for key, path in paths.items() if path}
     return {key: source.record().id for key, source in sources.items() if RunFolder.holds_run(source.path)}
+
+
+def borrowed_digests(config: Config, checkpoints: Mapping[str, Path]) -> dict[str, str]:
+    """Of each stage's weights, and of the first weights and the user's code that trained them."""
+    from experiments.runs.checkpoint_files import read_checkpoint
+
+    digests: dict[str, str] = {}
+    for stage, path in checkpoints.items():
+        theirs = without(_source_of(config, stage)[0].record().digests, ["data", "*.source"])
+        digests = after(digests, read_in(theirs, config.method, [stage]))
+        digests[f"{stage}.source"] = weights_digest(read_checkpoint(path)[1]["state_dict"])
+    return digests
 
 
 def _source_of(config: Config, stage: str) -> tuple[RunFolder, str]:

@@ -13,6 +13,7 @@ from experiments.config.shaping import differences, read_in, shaping_settings
 from experiments.errors import ExperimentError
 from experiments.runs.borrowing import source_ids, with_borrowed_settings
 from experiments.runs.folder import RunFolder, RunRecord
+from experiments.runs.ingredients import after
 from experiments.runs.metrics_file import read_metrics
 from experiments.runs.provenance import describe_launch, in_words
 
@@ -58,8 +59,10 @@ def stages_to_do(folder: RunFolder, config: Config, fingerprint: str) -> list[st
     return to_do
 
 
-def record_launch(folder: RunFolder, config: Config, fingerprint: str, init_id: str | None = None) -> None:
-    """Only for the holder of the folder's lock. `init_id` tells the weights that the run starts from."""
+def record_launch(
+    folder: RunFolder, config: Config, fingerprint: str, digests: dict[str, str] | None = None
+) -> None:
+    """Only for the holder of the folder's lock. `digests` are of this launch's data, sources and code."""
     remove_partial_files(folder.path)
     old = folder.record() if RunFolder.holds_run(folder.path) else None
     launch = describe_launch()
@@ -94,11 +97,22 @@ def record_launch(folder: RunFolder, config: Config, fingerprint: str, init_id: 
             stages=stages_of(config),
             settings=settings,
             launches=[*(old.launches if old else []), launch],
-            source_ids=source_ids(config) | taken | ({"init": init_id} if init_id else {}),
+            source_ids=source_ids(config) | taken,
             borrowed=with_borrowed_settings(config)[1],
+            digests=after(_used_digests(folder, config), digests or {}),
         )
     )
     write_text(folder.config, as_yaml(_as_run(config, settings)))
+
+
+def _used_digests(folder: RunFolder, config: Config) -> dict[str, str]:
+    """Those that have shaped a checkpoint. A mistake that was fixed before the first leaves no trace."""
+    if not RunFolder.holds_run(folder.path):
+        return {}
+    record = folder.record()
+    begun = [stage for stage in record.stages if folder.begun(stage)]
+    used = read_in(record.digests, config.method, begun)
+    return {key: digest for key, digest in used.items() if key != "data"}
 
 
 def _is_a_copy(folder: RunFolder) -> bool:

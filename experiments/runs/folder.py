@@ -13,7 +13,7 @@ from datamodules.io.atomic import write_json
 from experiments.errors import ExperimentError
 from experiments.runs.versioned_json import read_versioned, typed_record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no digests.
 RECORD = "run.json"
 
 
@@ -27,7 +27,13 @@ class RunRecord:
     launches: list[dict[str, Any]] = field(default_factory=list)
     source_ids: dict[str, str] = field(default_factory=dict)  # by `STAGE.source`, so that a source may move
     borrowed: dict[str, Any] = field(default_factory=dict)  # the settings that trained the borrowed stages
+    # What the settings only name, by its content: `data`, `init`, `STAGE.source`, and a user's code.
+    digests: dict[str, str] = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
+
+    def __post_init__(self) -> None:
+        if "init" in self.source_ids:  # Where format 1 has that digest.
+            self.digests["init"] = self.source_ids.pop("init")
 
     @property
     def trained_with(self) -> dict[str, Any]:

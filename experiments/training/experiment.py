@@ -85,7 +85,7 @@ class Experiment:
 
     def _record_launch(self) -> None:
         source = self.plan.init
-        record_launch(self.folder, self.config, self.plan.fingerprint, source.digest if source else None)
+        record_launch(self.folder, self.config, self.plan.fingerprint, self.plan.digests())
         if source:
             source.keep_in(self.folder)
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-import xxhash
-
 from experiments.errors import ExperimentError
 from experiments.runs.checkpoint_files import write_checkpoint
 from experiments.runs.folder import RunFolder
+from experiments.runs.identity import weights_digest
 from experiments.runs.inheritance import init_source
 from experiments.runs.model_sources import read_model
 from lightning_modules.base import CaptioningModule
@@ -22,8 +21,7 @@ class FirstWeights:
 
     @property
     def digest(self) -> str:
-        weights = sorted(self._source.weights.items())
-        return xxhash.xxh3_64_hexdigest(b"".join(tensor.numpy().tobytes() for _, tensor in weights))
+        return weights_digest(self._source.weights)
 
     def hand_to(
         self, module: CaptioningModule, build: Callable[[DataShape], CaptioningModule], stages: Sequence[str]

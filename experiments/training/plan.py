@@ -16,9 +16,11 @@ from experiments.config.schema import CaptionsConfig, Config, LoaderConfig, Trai
 from experiments.config.shaping import borrowed_stages
 from experiments.errors import ExperimentError
 from experiments.launch.devices import Devices, is_first_process
-from experiments.runs.borrowing import source_checkpoint, with_borrowed_settings
+from experiments.runs.borrowing import borrowed_digests, source_checkpoint, with_borrowed_settings
 from experiments.runs.claiming import stages_to_do
 from experiments.runs.folder import RunFolder
+from experiments.runs.identity import dataset_digest
+from experiments.runs.ingredients import after, code_digests
 from experiments.runs.model_sources import check_features
 from experiments.training.first_weights import FirstWeights
 from experiments.training.stage_trainer import check_logger
@@ -68,6 +70,11 @@ class Plan:
 
     def to_do(self) -> list[str]:
         return stages_to_do(self.folder, self.config, self.fingerprint)
+
+    def digests(self) -> dict[str, str]:
+        own = code_digests(self.config) | {"data": dataset_digest(self.data.dataset)}
+        own |= {"init": self.init.digest} if self.init else {}
+        return after(borrowed_digests(self.config, self.sources), own)
 
     def start_stage(self, module: CaptioningModule, stage: str) -> None:
         """Sets the module and the batches up for it."""

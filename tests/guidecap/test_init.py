@@ -106,7 +106,7 @@ def test_a_fine_tuning_skips_stages_and_outlives_its_source(guidecap, trained, o
     record = whole.record()
     assert record.stages == ["cross_entropy", "self_critical"] and read_metrics(whole.metrics)[0]["step"] == 0
     assert record.settings["init"] == str(source) and record.settings["model.hidden"] == 16
-    assert record.source_ids["init"] == stopped.record().source_ids["init"]
+    assert record.digests["init"] == stopped.record().digests["init"]
     assert "init: " in guidecap("train", whole.path, f"init={trained('fc-hsg')}").err
     assert guidecap("diagnose", whole.path).code == 0
 
