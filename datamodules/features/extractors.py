@@ -7,21 +7,26 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.errors import DataError
+from datamodules.features.clip_activation import QUICK_GELU, activation_of, uses_quick_gelu
 from datamodules.features.extractor import Extractor
 from datamodules.features.pixels import PixelExtractor
 
-DESCRIPTION_VERSION = 1
+# Version 2 adds `activation`, which an older guidecap would overlook. A description without it stays at 1.
+DESCRIPTION_VERSIONS = (1, 2)
 OPTIONS_OF_KIND = {
     "pixels": {"grid"},
-    "timm": {"layer", "grid", "image_size", "weights", "bf16"},
+    "timm": {"layer", "grid", "image_size", "weights", "bf16", "activation"},
     "transformers": {"grid", "image_size", "weights", "bf16"},
     "dinov2": {"grid", "image_size", "weights", "bf16"},  # The same, under the name that datasets record.
     "detr": {"regions", "image_size", "weights"},
 }
 
 
-def extractor_options(backbone: str, **given: Any) -> dict[str, Any]:
-    """The part of a description that the user chooses. Loads nothing."""
+def extractor_options(backbone: str, begun: dict[str, Any] | None = None, **given: Any) -> dict[str, Any]:
+    """The part of a description that the user chooses. Loads no weights.
+
+    `begun` is the settings of a dataset that is being carried on, which keeps its activation.
+    """
     backbone = backbone.removeprefix("https://huggingface.co/").removeprefix("timm/")
     kind = _kind_of(backbone)
     given = {name: value for name, value in given.items() if value is not None}
@@ -31,7 +36,11 @@ def extractor_options(backbone: str, **given: Any) -> dict[str, Any]:
         if not Path(given["weights"]).exists():
             raise DataError(f"--weights {given['weights']}: no such file or folder.")
         given["weights"] = str(Path(given["weights"]).absolute())
-    return {"version": DESCRIPTION_VERSION, "kind": kind, "backbone": backbone} | given
+    activation = given.pop("activation", None)
+    options = {"version": 1, "kind": kind, "backbone": backbone} | given
+    if kind == "timm" and uses_quick_gelu(options, activation, begun):
+        options |= {"version": 2, "activation": QUICK_GELU}
+    return options
 
 
 def _kind_of(backbone: str) -> str:
@@ -57,7 +66,10 @@ def load_extractor(description: dict[str, Any] | None) -> Extractor:
             "The training features were imported, so there is no extractor to make them for new images. "
             "Import the new images' features with `guidecap prepare --features`, then use `evaluate --data`."
         )
-    if description.get("version") != DESCRIPTION_VERSION or description.get("kind") not in OPTIONS_OF_KIND:
+    if (
+        description.get("version") not in DESCRIPTION_VERSIONS
+        or description.get("kind") not in OPTIONS_OF_KIND
+    ):
         raise DataError("These features were made by a newer guidecap. Upgrade it.")
     expected = description.get("weights_checksum")
     if expected and (moved := os.environ.get("GUIDECAP_WEIGHTS")):
@@ -93,6 +105,9 @@ def same_features(a: dict[str, Any] | None, b: dict[str, Any] | None) -> bool:
 
 
 def _identity(description: dict[str, Any] | None) -> dict[str, Any] | None:
-    # The checksum and the transform say all that these do, but for rounding.
-    spelling = ("weights", "backbone", "image_size", "bf16")
-    return description and {key: value for key, value in description.items() if key not in spelling}
+    if not description:
+        return None
+    # The checksum, the transform and the activation say all that these do, but for rounding.
+    spelling = ("version", "weights", "backbone", "image_size", "bf16")
+    kept = {key: value for key, value in description.items() if key not in spelling}
+    return kept | {"activation": activation_of(description)}

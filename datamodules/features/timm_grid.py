@@ -65,19 +65,34 @@ class TimmExtractor(NetworkExtractor):
         raise DataError(f"{layer} of {self.description['backbone']} gives no grid. Choose another --layer.")
 
 
+def pretrained_config(name: str) -> dict[str, Any]:
+    """What timm knows of a name, with its `architecture` and `tag`. Loads no weights."""
+    if ":" in name:  # hf-hub: and local-dir: names are not in timm's list.
+        try:
+            source, place = timm.models.parse_model_name(name)
+            hub = timm.models._hub
+            read = hub.load_model_config_from_hf if source == "hf-hub" else hub.load_model_config_from_path
+            config, architecture, _ = read(place)
+        except Exception as error:  # The hub, json and timm each raise their own kinds.
+            raise weights_error({"backbone": name}, error) from error
+        return config | {"architecture": architecture}
+    architecture, _, tag = name.partition(".")
+    known = timm.list_pretrained()
+    if not timm.is_model(architecture) or (tag and name not in known):
+        close = get_close_matches(name, known if tag else timm.list_models(), n=3)
+        hint = f"Did you mean {' or '.join(close)}?" if close else "timm.list_pretrained() has the names."
+        raise DataError(f"--backbone {name} is not a timm model. {hint}")
+    listed = timm.models.get_pretrained_cfg(name)
+    return (listed.to_dict() if listed else {}) | {"architecture": architecture}
+
+
 def _load_model(options: dict[str, Any]) -> nn.Module:
     name, weights = options["backbone"], options.get("weights")
-    extra: dict[str, Any] = {}
-    if ":" not in name:  # hf-hub: and local-dir: names are not in timm's list.
-        architecture, _, tag = name.partition(".")
-        known = timm.list_pretrained()
-        if not timm.is_model(architecture) or (tag and name not in known):
-            close = get_close_matches(name, known if tag else timm.list_models(), n=3)
-            hint = f"Did you mean {' or '.join(close)}?" if close else "timm.list_pretrained() has the names."
-            raise DataError(f"--backbone {name} is not a timm model. {hint}")
-        config = timm.models.get_pretrained_cfg(name)
-        if options.get("image_size") and config and config.fixed_input_size:
-            extra["img_size"] = options["image_size"]
+    config = pretrained_config(name)
+    extra = {  # timm drops those that are None.
+        "img_size": options.get("image_size") if config.get("fixed_input_size") else None,
+        "act_layer": options.get("activation"),
+    }
     sources: list[dict[str, Any]] = [
         {"file": weights, "custom_load": weights.endswith(".npz")} if weights else {}
     ]
