@@ -27,8 +27,13 @@ OTHER_COLUMNS = {
     "copied_share": "Copied %",
     "dangling_share": "Dangling %",
     "val_cider": "Greedy val CIDEr",
+    "val_nll": "Val NLL",
+    "unigram_nll": "Unigram NLL",
+    "saturated_share": "Saturated gates %",
     "minutes": "Minutes",
 }
+# The columns that are read from metrics.csv, at the scored stage's best validation.
+LOGGED = {"val_nll": "val/loss", "unigram_nll": "val/unigram_nll", "saturated_share": "val/saturated_gates"}
 USUAL_COLUMNS = ("Bleu_4", "METEOR", "ROUGE_L", "CIDEr")
 QUICK_COLUMNS = ("val_cider", "Bleu_4", "ROUGE_L", "CIDEr")  # For a study with no file.
 

@@ -1,4 +1,4 @@
-"""A study as a list of jobs: the stages that its runs share, then the runs."""
+"""A study as a list of jobs: the stages that the runs of one seed share, then the runs."""
 
 import hashlib
 import json
@@ -78,6 +78,7 @@ class Study:
     data: Path | None  # Tables can be made from records alone.
     out: Path
     records: Path | None
+    across_seeds: bool = False  # All seeds take seed 0's early stages, because the study was begun so.
     shared: list[Job] = field(default_factory=list)  # independent of each other
     runs: list[Job] = field(default_factory=list)  # every row's first seed, then every second
     entries: list[list[Entry]] = field(default_factory=list)  # for each row
@@ -87,7 +88,8 @@ class Study:
         unfinished = [job for job in (*self.shared, *self.runs) if has_work(job.config)]
         unrecorded = [entry for row in self.entries for entry in row if not self.record_of(entry)]
         runs = [job for job in unfinished if any(job in entry.jobs for entry in unrecorded)]
-        return [job for job in unfinished if job.out in {run.needs for run in runs}] + runs
+        needed = {run.needs for run in runs}
+        return sorted([job for job in unfinished if job.out in needed] + runs, key=lambda job: job.turn)
 
     def twins(self, job: Job) -> list[Job]:
         """The runs whose cross-entropy stage this one could take in place of training it."""
@@ -142,16 +144,46 @@ def plan_study(name: str, overrides: Sequence[str], needs_data: bool = True) -> 
     if records and records.is_file():
         raise ExperimentError(f"records={records} is a file. Name a folder.")
     asked = given.seeds or ([common["seed"]] if "seed" in common else None)
-    study = Study(name, file, data, out, records)
     for row in file.rows:
         if {"data", "out", "seed", "until"} & set(row.settings) or "until" in common:
             raise ExperimentError(f"{name}: a study sets data, out, seed and until for its runs itself.")
         row.seeds = asked or (file.seeds if row.seeds is None else row.seeds)
         if not row.seeds or len(set(row.seeds)) < len(row.seeds):
             raise ExperimentError(f"The seeds must be one or more different numbers, not {row.seeds}.")
-        study.entries.append(_add_row(study, row, common | {"data": str(data or "")}))
+    common["data"] = str(data or "")
+    study = _with_jobs(Study(name, file, data, out, records), common)
+    if _was_begun_across_seeds(study):
+        return _with_jobs(Study(name, file, data, out, records, across_seeds=True), common)
+    return study
+
+
+def _with_jobs(study: Study, common: Flat) -> Study:
+    study.entries = [_add_row(study, row, common) for row in study.file.rows]
     study.runs.sort(key=lambda job: job.turn)
     return study
+
+
+def _was_begun_across_seeds(study: Study) -> bool:
+    """Release 0.1.0 gave every seed the early stages of seed 0. Such runs are never mixed with others."""
+    found: dict[bool, Path] = {}
+    for entry in (entry for row in study.entries for entry in row):
+        later = [job for job in entry.jobs if job.needs and job.config.seed]
+        if later and entry.record_file and entry.record_file.exists():
+            settings = ResultRecord.read(entry.record_file).settings
+            found |= {settings["across_seeds"]: entry.record_file} if settings.get("share") else {}
+        for job in (job for job in later if RunFolder.holds_run(job.out)):
+            assert job.needs
+            sources = {
+                Path(path).name for path in matching(RunFolder(job.out).settings(), ["*.source"]).values()
+            }
+            kinds = {job.needs.name: False, job.needs.name.rpartition("-seed-")[0]: True}
+            found |= {kinds[name]: job.out for name in sources & kinds.keys()}
+    if len(found) > 1:
+        raise ExperimentError(
+            f"{found[True]} shares its early stages with other seeds and {found[False]} does not, so they "
+            "cannot be in one table. Give another out= or records=."
+        )
+    return True in found
 
 
 def _add_row(study: Study, row: Row, common: Flat) -> list[Entry]:
@@ -174,7 +206,7 @@ def _add_row(study: Study, row: Row, common: Flat) -> list[Entry]:
         Entry(
             [jobs[seed] for seed in seeds],
             stage,
-            settings,
+            settings | {"across_seeds": study.across_seeds and settings["share"] and any(seeds)},
             study.records and study.records / system / f"{stage}-seed-{'+'.join(map(str, seeds))}.json",
         )
         for seeds in ([list(jobs)] if row.ensemble else [[seed] for seed in jobs])
@@ -185,7 +217,7 @@ def _add_run(study: Study, row: Row, name: str, settings: Flat, turn: int) -> Jo
     out = study.out / "runs" / name
     job = next((job for job in study.runs if job.out == out), None)
     if job is None:
-        source = _add_shared(study, row.preset, settings, resolve(row.preset, settings))
+        source = _add_shared(study, row.preset, settings, resolve(row.preset, settings), turn)
         settings |= source | {"out": str(out), "wandb.name": name}
         needs = next(map(Path, source.values()), None)
         if RunFolder.holds_run(out) and (twin := RunFolder(out).settings().get(TWIN_SOURCE)):
@@ -205,18 +237,22 @@ def _add_run(study: Study, row: Row, name: str, settings: Flat, turn: int) -> Jo
     return job
 
 
-def _add_shared(study: Study, preset: str, settings: Flat, config: Config) -> Flat:
+def _add_shared(study: Study, preset: str, settings: Flat, config: Config, turn: int) -> Flat:
     """Adds the job that trains the stages before cross-entropy, and gives the setting that takes them."""
     early = [stage for stage in stages_of(config) if stage not in captioning_stages(stages_of(config))]
     if not (study.file.share and early) or borrowed_stages(config):
         return {}
     name = f"{early[0] if len(early) == 1 else config.method}-{_digest(settings_until(config, early[-1]))}"
+    seed = 0 if study.across_seeds else config.seed
+    name += f"-seed-{seed}" if seed else ""
     out = study.out / "shared" / re.sub(r"[^\w.-]", "_", name)
-    if not any(job.out == out for job in study.shared):
-        own = {"seed": 0, "until": early[-1], "out": str(out), "wandb.name": name}
+    if job := next((job for job in study.shared if job.out == out), None):
+        job.turn = min(job.turn, turn)
+    else:
+        own = {"seed": seed, "until": early[-1], "out": str(out), "wandb.name": name}
         if RunFolder(out).config.exists():  # Another study may have begun it from another preset.
             preset, settings = str(RunFolder(out).config), matching(flat_config(config), MACHINERY)
-        study.shared.append(Job(name, out, ["train", preset, *as_overrides(settings | own)]))
+        study.shared.append(Job(name, out, ["train", preset, *as_overrides(settings | own)], turn=turn))
     return {f"{early[-1]}.source": str(out)}
 
 

@@ -15,7 +15,7 @@ from datamodules.store.manifest import IMAGES, INDEX, Manifest
 from experiments.config.keys import Flat
 from experiments.runs.versioned_json import read_versioned
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass
@@ -24,7 +24,7 @@ class ResultRecord:
     settings: Flat  # all that shaped the scored captions
     dataset: dict[str, Any]
     code: list[dict[str, Any]]  # each version that trained it
-    stages: dict[str, dict[str, Any]]  # up to the scored one: epochs, seconds and the best validation score
+    stages: dict[str, dict[str, Any]]  # up to the scored one: epochs, seconds and the best validation
     scores: dict[str, float]  # pycocoevalcap's keys and scale, and the caption statistics
     signature: dict[str, Any]
     per_image_cider: list[float]  # by the images' ids, sorted as text
@@ -32,6 +32,10 @@ class ResultRecord:
     per_image: dict[str, list[Any]] = field(
         default_factory=dict
     )  # of newer metrics: a score, or [part, whole]
+
+    def __post_init__(self) -> None:
+        if self.format_version < 3:  # Every seed took the shared stages of seed 0.
+            self.settings["across_seeds"] = bool(self.settings.get("share")) and any(self.seeds)
 
     def counts(self, key: str) -> np.ndarray | None:
         """(images, 2): the score of any images is the ratio of their sums."""

@@ -1,6 +1,7 @@
 """Scoring a study's finished runs, row by row, and testing rows against their controls."""
 
 import logging
+import math
 import re
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -15,8 +16,9 @@ from datamodules.dataset import Dataset
 from datamodules.store.manifest import Manifest
 from experiments.errors import ExperimentError
 from experiments.evaluation.captioning import evaluate
-from experiments.runs.folder import RunFolder
-from experiments.studies.file import OTHER_COLUMNS
+from experiments.runs.folder import RunFolder, StageSummary
+from experiments.runs.metrics_file import read_metrics
+from experiments.studies.file import LOGGED, OTHER_COLUMNS
 from experiments.studies.plan import Entry, Study
 from experiments.studies.records import ResultRecord
 
@@ -89,7 +91,12 @@ def _result(study: Study, entry: Entry) -> ResultRecord | None:
                 recorded.scores.pop(key, None)
                 recorded.per_image.pop(key, None)
             recorded.signature.pop(metric.name, None)
-    if recorded and (study.file.labels.keys() & study.file.columns) <= recorded.scores.keys():
+    lacks_logged = recorded and recorded.format_version < 3 and LOGGED.keys() & study.file.columns
+    if (
+        recorded
+        and not lacks_logged
+        and (study.file.labels.keys() & study.file.columns) <= recorded.scores.keys()
+    ):
         return recorded
     finished = [job for job in entry.jobs if study.data and _finished(job.out, entry.stage)]
     if not finished or (recorded and finished != entry.jobs):
@@ -164,15 +171,31 @@ def _stages(folder: RunFolder, last: str) -> dict[str, dict[str, Any]]:
         summary = trainer and trainer.summary(name)
         kept = ("epochs", "seconds", "monitor", "best", "best_epoch") if summary else ()
         stages[name] = {key: getattr(summary, key) for key in kept}
+        if name == last and trainer and summary:
+            stages[name] |= _at_best_validation(trainer, name, summary)
     return stages
 
 
+def _at_best_validation(folder: RunFolder, stage: str, summary: StageSummary) -> dict[str, float]:
+    steps: dict[int, dict[str, Any]] = {}
+    for row in read_metrics(folder.metrics):
+        if row["stage"] == stage:
+            steps.setdefault(row["step"], {}).update(row)
+    for row in steps.values():
+        score = row.get(summary.monitor or "", math.nan)
+        if row["epoch"] == summary.best_epoch and math.isclose(score, summary.best or 0, rel_tol=1e-5):
+            return {column: row[name] for column, name in LOGGED.items() if name in row}
+    return {}
+
+
 def _columns(record: ResultRecord) -> dict[str, float]:
+    stages = list(record.stages.values())
+    logged = {key: value for stage in stages[-1:] for key, value in stage.items() if key in LOGGED}
     values = {
         key: value * (100 if key not in OTHER_COLUMNS or key.endswith("_share") else 1)
-        for key, value in record.scores.items()
+        for key, value in (record.scores | logged).items()
     }
-    if stages := list(record.stages.values()):
+    if stages:
         if stages[-1]:
             values["val_cider"] = 100 * stages[-1]["best"]
         if all(stages):

@@ -34,6 +34,8 @@ def unfinished_jobs(study: Study) -> list[Job]:
 def run_jobs(study: Study, to_do: list[Job], at_once: int | None = None) -> list[str]:
     """`at_once` is for each GPU. Goes on past a failure, and returns the names of the jobs that failed."""
     log.info("%s: %d of %d jobs to do.", study.name, len(to_do), len(study.shared) + len(study.runs))
+    if to_do and study.across_seeds:
+        log.info("It was begun with one attribute model or teacher for all seeds, and goes on that way.")
     waiting, failed = {job.out: job for job in to_do}, dict[Path, str]()
     running: dict[Path, tuple[Job, subprocess.Popen]] = {}
     slots, taken = Slots(at_once, study.runs[0].config.trainer.accelerator), dict[Path, tuple[str, ...]]()

@@ -103,8 +103,8 @@ def _scores(study: Study, results: list[RowResult]) -> Table:
     )
     subject = "Scores ×100" if file.labels.keys() & file.columns else "Measured"
     note = f"{subject} on the {file.split} split, {search}; mean ± standard deviation over seeds."
-    if study.shared:
-        note += " Seeds share the stages before cross-entropy."
+    if study.across_seeds:
+        note += " Seeds share the stages before cross-entropy, so the spread leaves out their luck."
     if any(result.published for result in results):
         note += (
             " Columns marked (paper) are the authors' figures on COCO's Karpathy split, not measured here."

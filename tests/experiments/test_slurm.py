@@ -166,12 +166,11 @@ def test_a_study_is_shared_stages_then_arrays_then_the_table(submit, quick):
     ).out
     scripts = ["#!/bin/bash" + text for text in output.split("#!/bin/bash")[1:]]
     jobs = [dict(line.partition("=")[::2] for line in directives(script)) for script in scripts]
-    assert [job.get("--array") for job in jobs] == ["0-1%3", "0-5%3", "0-5%3", "0-5%3", None]
+    assert [job.get("--array") for job in jobs] == ["0-5%3", *["0-1%3"] * 6, "0-5%3", None]
     names = [f"<{job['--job-name']}>" for job in jobs]
     waits = [
         None,
-        f"afterok:{names[0]}_0",
-        f"afterok:{names[0]}_1",
+        *(f"afterok:{names[0]}_{teacher}" for teacher in range(6)),  # One for each decoder and seed.
         None,
         ":".join(["afterany", *names[:-1]]),
     ]

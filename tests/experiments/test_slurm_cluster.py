@@ -127,11 +127,11 @@ def test_a_study_follows_a_sharded_prepare(cluster, submit, scenes_data, quick, 
     study = study_file("presets: [ltg-soft-attention]\nseeds: [0, 1]")
     submit("--after", prepare, "study", study, *quick, "data=data", "out=my study")
 
-    assert list(cluster.drain().values()) == ["COMPLETED"] * 6
+    assert list(cluster.drain().values()) == ["COMPLETED"] * 7
     assert Dataset("data").manifest.fingerprint == Dataset(scenes_data).manifest.fingerprint
-    (shared,) = (tmp_path / "my study" / "shared").iterdir()
+    shared = sorted((tmp_path / "my study" / "shared").iterdir())
     runs = sorted(Path("my study").glob("runs/*/seed-*"))
-    assert [RunFolder(run).summary("attributes").source for run in runs] == [str(shared)] * 2
+    assert [RunFolder(run).summary("attributes").source for run in runs] == [*map(str, shared)]
     scores = [next(run.glob("evaluations/*/scores-*.json")) for run in runs]
     assert all(json.loads(path.read_text()) for path in scores)
     (row,) = csv.DictReader(Path("my study/mine.csv").read_text(encoding="utf-8-sig").splitlines())

@@ -14,7 +14,7 @@ import torch
 from caption_metrics.significance import Difference
 from experiments.config.recipes import resolve
 from experiments.errors import ExperimentError
-from experiments.runs.folder import RunFolder
+from experiments.runs.folder import RunFolder, RunRecord
 from experiments.studies import results as study_results
 from experiments.studies.plan import plan_study
 from experiments.studies.results import RowResult, collect_results
@@ -42,12 +42,14 @@ def study_file(folder, text):
 @pytest.mark.parametrize(
     ("name", "shared"), [*((f"ltg-table{number}", 1) for number in range(1, 6)), ("hsg-table1", 2)]
 )
-def test_a_papers_table_trains_each_shared_stage_once(name, shared):
+def test_a_papers_table_trains_each_shared_stage_once_for_each_seed(name, shared):
     study = plan_study(name, [*PLACES, "seeds=0,1"])
-    assert len(study.shared) == shared
+    seeds = {job.out: job.config.seed for job in study.shared}
+    assert sorted(seeds.values()) == [0] * shared + [1] * shared
     for job in study.runs:
         config = job.config
         assert config.wandb.group == name
+        assert job.needs is None or seeds[job.needs] == config.seed
         assert (job.needs is None) == (config.method in ("soft-attention", "review-net", "fc", "updown"))
 
 
@@ -61,7 +63,7 @@ def test_a_grid_multiplies_presets_settings_and_seeds(tmp_path):
     text += "grid: {model.hidden: [8, 16], hsg.cross_entropy_weight: [0, 1]}"
     study = plan_study(study_file(tmp_path, text), PLACES)
     assert len({job.out for job in study.runs}) == 16
-    assert len(study.shared) == 2  # A teacher for each width, whatever λ.
+    assert len(study.shared) == 4  # A teacher for each width and seed, whatever λ.
 
 
 def test_a_grid_needs_no_file():
@@ -210,6 +212,32 @@ def test_every_row_gets_its_first_seed_before_any_gets_a_second(tmp_path):
     mine = study_file(tmp_path, "seeds: [5, 2]\nrows: [{preset: fc}, {preset: updown, seeds: [7]}]")
     assert [job.name for job in plan_study(mine, PLACES).runs] == ["fc/seed-5", "updown/seed-7", "fc/seed-2"]
     assert [job.name for job in plan_study(mine, [*PLACES, "seeds=1"]).runs] == ["fc/seed-1", "updown/seed-1"]
+    jobs = plan_study("fc-hsg", [*PLACES, "seeds=5,2"]).to_do(lambda config: True)
+    assert [(job.config.seed, bool(job.needs)) for job in jobs] == [
+        (5, False),
+        (5, True),
+        (2, False),
+        (2, True),
+    ]
+
+
+def test_a_study_that_was_begun_with_one_teacher_for_all_seeds_goes_on_so(tmp_path):
+    def planned():
+        return plan_study("fc-hsg", ["data=data", f"out={tmp_path}", "seeds=0,1,2"])
+
+    def begin(job, teacher):
+        job.out.mkdir(parents=True)
+        settings = {"transformation.source": str(teacher.out)}
+        RunFolder(job.out).write_record(RunRecord("id", "data", "", [], settings))
+
+    new = planned()
+    begin(new.runs[0], new.shared[0])
+    assert len(planned().shared) == 3
+    begin(new.runs[1], new.shared[0])
+    assert [job.needs for job in planned().runs] == [new.shared[0].out] * 3
+    begin(new.runs[2], new.shared[2])
+    with pytest.raises(ExperimentError, match=r"seed-1 shares its early stages .*seed-2 does not"):
+        planned()
 
 
 def test_a_row_meets_its_control_at_the_same_point_of_the_grid(tmp_path):
@@ -245,7 +273,7 @@ def test_two_recipes_with_one_name_are_not_taken_for_one_run(tmp_path):
 
 
 def test_a_begun_shared_stage_follows_the_studys_new_devices(tmp_path):
-    arguments = ["data=data", f"out={tmp_path}"]
+    arguments = ["data=data", f"out={tmp_path}", "seeds=1"]
     [job] = plan_study("ltg-table3", arguments).shared
     job.out.mkdir(parents=True)
     RunFolder(job.out).config.write_text("preset: mil-review-net\ntrainer: {devices: 4}")
@@ -319,9 +347,9 @@ def test_a_study_survives_a_failed_run_and_a_signal_and_skips_what_is_finished(g
     assert float(guided["CIDEr_mean"]) == pytest.approx(statistics.mean(scores), abs=1e-3)
     assert float(guided["CIDEr_sd"]) == pytest.approx(statistics.stdev(scores), abs=1e-3)
     assert float(ensemble["CIDEr_mean"]) > 0
-    [shared] = (tmp_path / "out" / "shared").iterdir()
-    assert {RunFolder(run).summary("attributes").source for run in runs} == {str(shared)}
+    shared = sorted((tmp_path / "out" / "shared").iterdir())
+    assert [RunFolder(run).summary("attributes").source for run in runs] == [*map(str, shared)]
 
     Path(arguments[1]).write_text("\n".join(line for line in STUDY.splitlines() if "Broken" not in line))
     done = guidecap(*arguments)
-    assert done.code == 0 and "0 of 3 jobs to do" in done.err
+    assert done.code == 0 and "0 of 4 jobs to do" in done.err

@@ -9,6 +9,7 @@ import pytest
 from datamodules.dataset import Dataset
 from datamodules.preparation.pipeline import prepare
 from experiments.runs.folder import RunFolder
+from experiments.runs.metrics_file import PLACE
 from experiments.studies.plan import plan_study
 from experiments.studies.records import describe_content
 from experiments.studies.running import unfinished_jobs
@@ -84,6 +85,24 @@ def test_a_difference_is_the_one_that_compare_finds(guidecap, study, tmp_path):
     assert float(scores["minutes_mean"]) == pytest.approx(summary.seconds / 60, abs=1e-3)
 
 
+def test_logged_columns_are_those_of_the_best_validation(guidecap, study, tmp_path):
+    run = RunFolder(tmp_path / "runs" / "updown" / "seed-0")
+    rows = [row for row in rows_of(run.metrics) if row["val/loss"]]
+    best = max(rows, key=lambda row: float(row["val/cider"]))
+    with run.metrics.open("w") as file:
+        writer = csv.DictWriter(
+            file, [*PLACE, "val/cider", "val/loss", "val/saturated_gates"], extrasaction="ignore"
+        )
+        writer.writeheader()
+        writer.writerows(row | {"val/saturated_gates": 0.25 if row is best else 0.5} for row in rows)
+    (tmp_path / "mine.yaml").write_text("presets: [updown]\ncolumns: [val_nll, unigram_nll, saturated_share]")
+    shutil.rmtree(tmp_path / "records")
+    scored = guidecap("study", *study).out
+    assert f"| {float(best['val/loss']):.1f} | – | 25.0 |" in " ".join(scored.split())
+    shutil.rmtree(tmp_path / "runs")
+    assert guidecap("study", *study).out == scored
+
+
 def test_records_stand_in_for_runs_and_dataset(guidecap, study, tmp_path):
     tables = (tmp_path / "mine.md").read_text()
     shutil.rmtree(tmp_path / "runs")
@@ -114,7 +133,7 @@ def test_a_record_of_something_else_is_neither_used_nor_replaced(guidecap, study
     assert json.loads(path.read_text()) == record
     for change, message in (
         ({"dataset": {"captions": "others"}}, "other captions, splits or features"),
-        ({"format_version": 3}, "from a newer guidecap"),
+        ({"format_version": 99}, "from a newer guidecap"),
         ({"unheard_of": 1}, "is damaged"),
     ):
         path.write_text(json.dumps(record | change))
