@@ -69,24 +69,38 @@ class Described:
         """A path may begin with the key under which the records sit."""
         return Described(*(path and path.removeprefix(f"{key}.") for path in (self.image, self.caption)))
 
-    def refusal(self, place: str, record: dict[str, Any], reason: str = "") -> DataError:
-        fields = dict(islice(_leaves(record, ()), 200))
-        texts = {path: str(value).strip() for path, value in fields.items()}
-        image = max(texts, key=lambda path: _likeness_to_image(path, texts[path]), default="NAME")
-        prose = [
-            path
-            for path, text in texts.items()
-            if not (path == image or text.isdecimal() or split_called(text))
-        ]
-        caption = max(prose, key=lambda path: _likeness_to_caption(path, texts[path]), default="NAME")
+    def refusal(self, place: str, record: dict[str, Any], reason: str = "") -> "FieldsError":
         if not reason and (given := [path for path in (self.image, self.caption) if path]):
             reason = f"found no image and caption with {' and '.join(given)}"
         reason = reason or "cannot tell which fields hold the image and the caption"
-        return DataError(
-            f"{place}: {reason}. The fields are:\n"
-            f"{listed([f'{path:.60}: {value!r:.60}' for path, value in fields.items()])}\n"
-            "Give the command again with the right ones, as in: "
-            + shlex.join(["--image-field", image, "--caption-field", caption])
+        return FieldsError(f"{place}: {reason}", dict(islice(_leaves(record, ()), 200)))
+
+
+class FieldsError(DataError):
+    """Shows a record's fields, by their dotted paths, and the options that probably read it."""
+
+    def __init__(self, problem: str, fields: dict[str, Any]) -> None:
+        super().__init__(problem, fields)
+        self.problem, self.fields = problem, fields
+        texts = {path: str(value).strip() for path, value in fields.items()}
+        self.image = max(texts, key=lambda path: _likeness_to_image(path, texts[path]), default="NAME")
+        self.prose = {
+            path: text
+            for path, text in texts.items()
+            if not (path == self.image or text.isdecimal() or split_called(text))
+        }
+
+    def __str__(self) -> str:
+        caption = max(
+            self.prose, key=lambda path: _likeness_to_caption(path, self.prose[path]), default="NAME"
+        )
+        return self.advising("--image-field", self.image, "--caption-field", caption)
+
+    def advising(self, *options: str) -> str:
+        return (
+            f"{self.problem}. The fields are:\n"
+            f"{listed([f'{path:.60}: {value!r:.60}' for path, value in self.fields.items()])}\n"
+            f"Give the command again with the right ones, as in: {shlex.join(options)}"
         )
 
 

@@ -7,18 +7,22 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from datamodules.captions.binary_tables import read_parquet, read_workbook
 from datamodules.captions.columns import without_row_ids
 from datamodules.captions.delimited import rows_of
 from datamodules.captions.fields import Described
 from datamodules.captions.flickr_tokens import first_token_line, numbered, read_tokens
 from datamodules.captions.folders import caption_files_in, read_sidecars
 from datamodules.captions.json_files import read_json
+from datamodules.captions.markers import marker_remover
+from datamodules.captions.parquet import read_parquet
 from datamodules.captions.records import FLAGS, CaptionedImage, Mention, split_called, split_named_in
+from datamodules.captions.separators import parts_of, separator_in
 from datamodules.captions.table import ROWS_ABOVE_HEADER, find_header, read_table, table_of
+from datamodules.captions.workbooks import read_workbook
 from datamodules.errors import DataError
 from datamodules.io.paths import user_path
 from datamodules.io.text_files import decode, read_bytes
+from datamodules.limits import MAX_TABLE_LINES
 from datamodules.problems import counted, listed
 
 log = logging.getLogger(__name__)
@@ -29,6 +33,7 @@ def read_captions(
     *,
     image_field: str | None = None,
     caption_field: str | None = None,
+    caption_separator: str | None = None,
     encoding: str | None = None,
     bad_rows: list[str] | None = None,
 ) -> list[CaptionedImage]:
@@ -50,6 +55,7 @@ def read_captions(
             raise DataError(f"{path} names no images.")
         if bad_rows is not None:
             bad_rows += broken
+        images = _without_markers(_split(images, path, caption_separator), path)
         mentions += _placed(images, path, one_of_several=len(paths) > 1)
     merged = _merged(mentions)
     if flagged := sum(mention.flagged for mention in mentions):
@@ -75,6 +81,8 @@ def _read_file(path: Path, described: Described, encoding: str | None) -> Iterat
         raise DataError(f"{path} is empty.")
     if re.match(r"\s*((//|#|```).*\s+)?(\{|\[\s*[\[\]{\"])", text):  # JSON, even if a comment spoils it
         return read_json(text, path, described)
+    if text.count("\n") > MAX_TABLE_LINES:
+        raise DataError(f"{path} has over {MAX_TABLE_LINES:,} lines. Split it into several files.")
     lines = text.split("\n")
     delimiters = "\t,;|" + " " * text.startswith('"')  # R's write.table puts spaces between quoted cells.
     delimiter = next((each for each in delimiters if find_header(rows_of(lines, each), described)), None)
@@ -87,6 +95,23 @@ def _read_file(path: Path, described: Described, encoding: str | None) -> Iterat
 
 def _rows_split_by(delimiter: str, lines: list[str]) -> int:
     return sum(len(row.cells) > 1 for row in islice(rows_of(lines, delimiter), ROWS_ABOVE_HEADER))
+
+
+def _split(images: list[CaptionedImage], path: Path, given: str | None) -> list[CaptionedImage]:
+    captions = [caption for image in images for caption in image.captions]
+    captioned = {image.id for image in images if image.captions}
+    if not (separator := separator_in(captions, len(captioned), path, given)):
+        return images
+    return [
+        replace(image, captions=tuple(part for text in image.captions for part in parts_of(text, separator)))
+        for image in images
+    ]
+
+
+def _without_markers(images: list[CaptionedImage], path: Path) -> list[CaptionedImage]:
+    if not (bare := marker_remover([caption for image in images for caption in image.captions], path)):
+        return images
+    return [replace(image, captions=tuple(filter(None, map(bare, image.captions)))) for image in images]
 
 
 def _placed(images: list[CaptionedImage], path: Path, one_of_several: bool) -> Iterator[CaptionedImage]:

@@ -61,6 +61,8 @@ def parse_captions(value: object, place: str) -> tuple[str, ...]:
     """One caption or a list of them, without the blank ones."""
     captions = []
     for item in value if isinstance(value, list) else [value]:
+        if isinstance(item, list) and len(item) == 1:  # As evaluation harnesses keep a model's answer.
+            item = item[0]
         if isinstance(item, dict):
             item = next((item[key] for key in ("raw", "caption", "text") if key in item), item)
         if item != item:  # NaN, which is how pandas writes a missing value.

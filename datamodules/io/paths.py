@@ -10,7 +10,7 @@ from datamodules.errors import DataError
 VARIABLE = re.compile(r"(?<! )\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
 
 
-def user_path(path: str | Path) -> Path:
+def user_path(path: str | os.PathLike[str]) -> Path:
     """With `~` and `$NAME` expanded. A name that is on disk as it is written stays as it is."""
 
     def value_of(variable: re.Match[str]) -> str:
@@ -19,6 +19,8 @@ def user_path(path: str | Path) -> Path:
             raise DataError(f"{path}: the variable ${name} is not set. Set it, or write the path in full.")
         return os.environ[name]
 
+    if not isinstance(path, str | os.PathLike):
+        raise DataError(f"Expected a path, but got {path!r:.60}.")
     whole = Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on ~draft.csv)
     if "$" not in str(whole):
         return whole

@@ -1,6 +1,7 @@
 """Text files as editors and spreadsheets save them."""
 
 import gzip
+import io
 import logging
 import re
 import zlib
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from datamodules.errors import DataError
 from datamodules.io.paths import user_path
+from datamodules.limits import ALWAYS_UNPACKED_BYTES, MAX_EXPANSION, MAX_FILE_BYTES
 
 log = logging.getLogger(__name__)
 
@@ -22,12 +24,33 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 def read_bytes(path: Path) -> bytes:
     """Unpacked, if the file is gzipped."""
     try:
+        if user_path(path).stat().st_size > MAX_FILE_BYTES:
+            raise DataError(
+                f"{path} is larger than {MAX_FILE_BYTES // 10**9} GB. Split it into several files."
+            )
         data = user_path(path).read_bytes()
-        return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+        return _gunzipped(data, path) if data.startswith(b"\x1f\x8b") else data
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise DataError(f"{path} is not a whole gzip file ({error}). Fetch it again.") from error
     except OSError as error:
         raise DataError(f"{path}: {error.strerror}.") from error
+
+
+def _gunzipped(data: bytes, path: Path) -> bytes:
+    with gzip.open(io.BytesIO(data)) as stream:
+        while stream.read(2**20):  # Measured before any of it is kept.
+            check_unpacked_size(path, len(data), stream.tell(), "Unpack it")
+        stream.seek(0)
+        return stream.read()
+
+
+def check_unpacked_size(path: Path, packed: int, unpacked: int, remedy: str) -> None:
+    limit = min(max(MAX_EXPANSION * packed, ALWAYS_UNPACKED_BYTES), MAX_FILE_BYTES)
+    if unpacked > limit:
+        raise DataError(
+            f"{path} unpacks to over {limit // 10**6:,} MB, which is the limit for a file of its size. "
+            f"{remedy} if it is the right file."
+        )
 
 
 def decode(data: bytes, path: Path, encoding: str | None = None) -> str:

@@ -1,0 +1,68 @@
+"""Removes the tokens that other programs put around a caption, such as <start> and <end>."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+log = logging.getLogger(__name__)
+
+_NAMES = r"s|[bes]o[sct]|cls|sep|pad|go|stop|(?:begin|start|end)(?:[_ ]?of[_ ]?[a-z]{1,12}|_?seq)?"
+MARKER = (
+    rf"</?(?:{_NAMES})>|\[/?(?:{_NAMES})\]|<[|｜][^<>\s]{{1,40}}[|｜]>"
+    r"|\b(?:(?:start|end)_?(?:of)?seq|[se]ostok)\b"
+)
+# These may be text, so they count as markers only when most captions have the same one.
+POSSIBLE_MARKER = (
+    r"(?!.(?:unk|person)\b)(?:</?[\w-]{1,30}>|\[/?[\w-]{1,30}\])"
+    r"|(?<!\S)[_#*]{0,2}(?:start|begin|end|[bes]os|ssss|eeee)[_#*]{0,2}(?![^\s.])"
+)
+MARKED_SHARE, POSSIBLY_MARKED_SHARE, FEWEST_POSSIBLY_MARKED = 0.2, 0.75, 5
+SAMPLE = 1000
+
+
+def sample_of(captions: Sequence[str]) -> Sequence[str]:
+    return captions[:: len(captions) // SAMPLE + 1]
+
+
+def marker_remover(captions: Sequence[str], path: Path) -> Callable[[str], str] | None:
+    """None unless the file's captions are marked. One that only mentions a key labelled <end> stays whole."""
+    sample = list(dict.fromkeys(sample_of(captions)))
+    known = _Ends([MARKER])
+    marked = sum(bool(known.markers(caption)) for caption in sample)
+    patterns = [MARKER] if marked and marked >= max(MARKED_SHARE * len(sample), min(2, len(sample))) else []
+    possible = _Ends([POSSIBLE_MARKER])
+    counts = Counter(token for caption in sample for token in possible.markers(known.stripped(caption)))
+    enough = max(POSSIBLY_MARKED_SHARE * len(sample), FEWEST_POSSIBLY_MARKED)
+    patterns += [_whole_word(token) for token, count in counts.items() if count >= enough]
+    if not patterns:
+        return None
+    ends = _Ends(patterns)
+    names = dict.fromkeys(token for caption in sample for token in ends.markers(caption))
+    log.warning("%s: removed the markers around its captions: %s", path, " ".join(names))
+    return ends.stripped
+
+
+def _whole_word(token: str) -> str:
+    return re.escape(token) if token[0] in "<[" else rf"(?<!\S){re.escape(token)}(?![^\s.])"
+
+
+class _Ends:
+    """The runs of markers with which a caption begins and ends."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        marker = "|".join(patterns)
+        self._marker = re.compile(marker, re.IGNORECASE)
+        self._runs = re.compile(rf"(?:(?:{marker})\s*)++(?:\.\s*$)?", re.IGNORECASE)
+
+    def markers(self, caption: str) -> list[str]:
+        runs = (run[0] for run in self._runs.finditer(caption.strip()) if _is_at_an_end(run))
+        return list(dict.fromkeys(token for run in runs for token in self._marker.findall(run)))
+
+    def stripped(self, caption: str) -> str:
+        return self._runs.sub(lambda run: "" if _is_at_an_end(run) else run[0], caption.strip()).strip()
+
+
+def _is_at_an_end(run: re.Match[str]) -> bool:
+    return run.start() == 0 or run.end() == len(run.string)
