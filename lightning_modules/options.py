@@ -4,9 +4,12 @@ An option shapes the network, and so every stage, unless its metadata names the 
 it, or the stages that it is `not_in`.
 """
 
+import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
+from datamodules.checks import check_range
+from datamodules.limits import MAX_FEEDFORWARD_WIDTH, MAX_LAYER_WIDTH, MAX_REPEATS
 from datamodules.origin import Origin
 
 if TYPE_CHECKING:  # Settings are checked before torch is imported.
@@ -28,10 +31,12 @@ def importable(key: str, named: Named, *built_in: str) -> None:
 
 
 def at_least(options: object, minimum: float, *names: str) -> None:
+    between(options, minimum, math.inf, *names)
+
+
+def between(options: object, minimum: float, maximum: float, *names: str) -> None:
     for name in names:
-        value = getattr(options, name)
-        if value is not None and not minimum <= value < float("inf"):
-            raise ValueError(f"{name} must be at least {minimum}, not {value}")
+        check_range(name, getattr(options, name), minimum, maximum)
 
 
 def fraction(options: object, *names: str) -> None:
@@ -70,7 +75,7 @@ class ModelOptions:
     standardise: bool = False
 
     def __post_init__(self) -> None:
-        at_least(self, 1, "embedding", "hidden", "attention")
+        between(self, 1, MAX_LAYER_WIDTH, "embedding", "hidden", "attention")
         at_least(self, 0, "init_range")
         fraction(self, "dropout")
 
@@ -81,7 +86,7 @@ class ReviewOptions:
     shared: bool = False
 
     def __post_init__(self) -> None:
-        at_least(self, 1, "steps")
+        between(self, 1, MAX_REPEATS, "steps")
 
 
 @dataclass
@@ -92,8 +97,9 @@ class TransformerOptions:
     feedforward: int = 2048
 
     def __post_init__(self) -> None:
-        at_least(self, 0, "encoder_layers")
-        at_least(self, 1, "decoder_layers", "heads", "feedforward")
+        between(self, 0, MAX_REPEATS, "encoder_layers")
+        between(self, 1, MAX_REPEATS, "decoder_layers", "heads")
+        between(self, 1, MAX_FEEDFORWARD_WIDTH, "feedforward")
 
 
 @dataclass
@@ -103,8 +109,8 @@ class AoaOptions:
     dropout: float = field(default=0.3, metadata={"not_in": ("self_critical",)})
 
     def __post_init__(self) -> None:
-        at_least(self, 0, "layers")
-        at_least(self, 1, "heads")
+        between(self, 0, MAX_REPEATS, "layers")
+        between(self, 1, MAX_REPEATS, "heads")
         fraction(self, "dropout")
 
 
@@ -119,7 +125,8 @@ class LtgOptions:
 
     def __post_init__(self) -> None:
         at_least(self, 1, "words")
-        at_least(self, 0, "weight", "folds")
+        at_least(self, 0, "weight")
+        between(self, 0, MAX_REPEATS, "folds")
         if self.folds == 1:
             raise ValueError("folds must be 0, for none, or at least 2")
 
@@ -131,7 +138,7 @@ class HsgOptions:
     self_critical_weight: float = field(default=0.001, metadata={"stage": "self_critical"})
 
     def __post_init__(self) -> None:
-        at_least(self, 1, "embedding")
+        between(self, 1, MAX_LAYER_WIDTH, "embedding")
         at_least(self, 0, "cross_entropy_weight", "self_critical_weight")
 
 

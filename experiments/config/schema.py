@@ -4,9 +4,18 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from datamodules.limits import MAX_CAPTION_TOKENS, MAX_CAPTIONS_PER_IMAGE, MAX_WORKERS
 from lightning_modules.catalogue import BuiltInSections
 from lightning_modules.decoding.search import Search
-from lightning_modules.options import Named, StageOptions, TeacherForcing, at_least, importable, one_of
+from lightning_modules.options import (
+    Named,
+    StageOptions,
+    TeacherForcing,
+    at_least,
+    between,
+    importable,
+    one_of,
+)
 
 SIZES = ("paper", "small", "tiny")
 REWARDS = {
@@ -35,7 +44,7 @@ class SelfCriticalConfig(StageOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         one_of(self, "baseline", "greedy", "mean")
-        at_least(self, 2 if self.baseline == "mean" else 1, "samples")
+        between(self, 2 if self.baseline == "mean" else 1, MAX_CAPTIONS_PER_IMAGE, "samples")
         at_least(self, 0, "kl")
         for name in self.reward_weights:
             importable("reward", name, *REWARDS)
@@ -54,7 +63,7 @@ class CaptionsConfig:
 
     def __post_init__(self) -> None:
         at_least(self, 1, "min_count")
-        at_least(self, 2, "max_length")
+        between(self, 2, MAX_CAPTION_TOKENS, "max_length")
 
 
 @dataclass
@@ -64,7 +73,7 @@ class LoaderConfig:
     local_folder: str | None = None
 
     def __post_init__(self) -> None:
-        at_least(self, 0, "workers")
+        between(self, 0, MAX_WORKERS, "workers")
         at_least(self, 1, "evaluation_batch_size")
 
 

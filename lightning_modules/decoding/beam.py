@@ -27,7 +27,10 @@ class _Finished:
         self.ranks[searches] = ranks
 
     def best(self, groups: int) -> tuple[Tensor, Tensor]:
-        """Tokens and totals: every group's best caption, then every second best, with no caption twice."""
+        """Tokens and totals: every group's best caption, then every second best.
+
+        A caption that several groups found comes again only when there are too few others.
+        """
         if groups == 1:
             return self.tokens, self.totals
         count = self.ranks.size(1)
@@ -37,10 +40,20 @@ class _Finished:
         order = ranks.argsort(dim=2, descending=True, stable=True)
         tokens = tokens.take_along_dim(order[..., None], dim=2).flatten(1, 2)
         totals = totals.gather(2, order).flatten(1)
-        same = (tokens[:, :, None] == tokens[:, None]).all(dim=3) & totals.isfinite()[:, None]
-        totals = totals.masked_fill(same.tril(-1).any(dim=2), -torch.inf)
-        kept = totals.isinf().byte().argsort(dim=1, stable=True)[:, :count]
+        missing = totals.isinf()
+        lateness = 2 * missing.long() + _is_repeat(tokens.masked_fill(missing[..., None], -1))
+        kept = lateness.argsort(dim=1, stable=True)[:, :count]
         return tokens.take_along_dim(kept[..., None], dim=1), totals.gather(1, kept)
+
+
+def _is_repeat(tokens: Tensor) -> Tensor:
+    """Which of (images, captions, length) equal an earlier one. Sorting spares a comparison of all pairs."""
+    order = torch.arange(tokens.size(1), device=tokens.device).expand(tokens.shape[:2])
+    for words in tokens.unbind(2):
+        order = order.gather(1, words.gather(1, order).argsort(dim=1, stable=True))
+    ordered = tokens.take_along_dim(order[..., None], dim=1)
+    as_before = (ordered[:, 1:] == ordered[:, :-1]).all(dim=2)
+    return torch.zeros_like(order, dtype=torch.bool).scatter(1, order[:, 1:], as_before)
 
 
 @torch.no_grad()

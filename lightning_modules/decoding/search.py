@@ -1,9 +1,11 @@
 """One set of options for every way to decode."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING
 
 from datamodules.captions.cleaning import clean
+from datamodules.checks import check_range, check_type
+from datamodules.limits import MAX_CAPTIONS_PER_IMAGE
 
 if TYPE_CHECKING:
     from datamodules.vocabulary import Vocabulary
@@ -11,6 +13,7 @@ if TYPE_CHECKING:
 
 MAX_LENGTH_PENALTY = 10  # Far above any useful value, and length ** penalty still fits a float32.
 DIVERSITY, MAX_DIVERSITY = 0.5, 1000
+MAX_ROWS = 1024  # Captions that are decoded at once.
 
 
 @dataclass
@@ -29,8 +32,10 @@ class Search:
     prefix: str = ""
 
     def __post_init__(self) -> None:
-        if self.beam < 1 or self.n_best < 1:
-            raise ValueError("beam and n_best must be at least 1")
+        for each in fields(self):
+            check_type(each.name, getattr(self, each.name), each.type)
+        check_range("beam", self.beam, 1, MAX_CAPTIONS_PER_IMAGE)
+        check_range("n_best", self.n_best, 1, MAX_CAPTIONS_PER_IMAGE)
         if not 0 <= self.length_penalty <= MAX_LENGTH_PENALTY:
             raise ValueError(f"length_penalty must be from 0 to {MAX_LENGTH_PENALTY}")
         if self.top_k < 0:
@@ -51,6 +56,10 @@ class Search:
             raise ValueError("diversity applies only with two groups or more")
         if self.prefix.strip() and not clean(self.prefix):
             raise ValueError(f"the prefix {self.prefix!r} has no letters, and captions have nothing else")
+
+    def batch_size(self, usual: int) -> int:
+        """Fewer images at once for a wide beam or many samples, so that memory stays bounded."""
+        return max(1, min(usual, MAX_ROWS // max(self.beam, self.n_best)))
 
     def prefix_tokens(self, vocabulary: "Vocabulary | None", max_length: int) -> tuple[int, ...]:
         """The prefix, cleaned as the training captions were. Raises ValueError if the model cannot say it."""

@@ -157,10 +157,17 @@ def test_diverse_beams_equal_a_plain_search_that_never_stops_early(tiny, width, 
                 for tier in zip_longest(*diverse_search(own, width, groups, diversity))
                 for caption in sorted(filter(None, tier), key=lambda each: -log_probability([own], each))
             ]
-            expected = list(dict.fromkeys(in_turn))[:beam]
-            assert list(map(tuple, found[: len(expected)])) == expected
-            scores = [log_probability([own], each) for each in expected]
-            assert_close(totals, torch.tensor(scores + [-math.inf] * (beam - len(scores))))
+            repeats = [caption for at, caption in enumerate(in_turn) if caption in in_turn[:at]]
+            expected = [*dict.fromkeys(in_turn), *repeats][:beam]
+            assert list(map(tuple, found)) == expected
+            assert_close(totals, torch.tensor([log_probability([own], each) for each in expected]))
+
+
+def test_groups_that_agree_still_give_every_image_all_its_captions():
+    reading = build("updown")(draw_images(6))
+    decoded = Search(beam=4, groups=4, diversity=0, n_best=4)(reading, 8)
+    assert as_lists(decoded) == [captions * 4 for captions in as_lists(Search()(reading, 8))]
+    assert decoded.log_probabilities.isfinite().all()
 
 
 def test_enough_diversity_gives_each_group_its_own_first_word():
@@ -289,6 +296,10 @@ def test_the_narrowest_sampling_is_greedy(options):
     ("options", "message"),
     [
         ({"beam": 0}, "at least 1"),
+        ({"beam": 10**6}, "beam can be at most 1,024"),
+        ({"sample": True, "n_best": 10**6}, "n_best can be at most 1,024"),
+        ({"beam": "3"}, "beam must be a whole number, not '3'"),
+        ({"prefix": 3}, "prefix must be text"),
         ({"beam": 2, "n_best": 3}, "more than the beam"),
         ({"beam": 2, "length_penalty": 1000.0}, "from 0 to 10"),
         ({"beam": 2, "sample": True}, "cannot go with"),
