@@ -4,7 +4,7 @@ import inspect
 import pkgutil
 import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -21,7 +21,7 @@ BUILT_IN: dict[str, type[Metric]] = {
     kind.__name__.lower(): kind for kind in (Bleu, Meteor, Rouge, Cider, Spice, ClipScore, Chair, Diversity)
 }
 _CHOICES = f"Choose from {','.join(BUILT_IN)}, or name your own as module:Class."
-_TAKEN_KEYS = ("statistics", "signature", "skipped", "path", "seed")  # They stand beside scores in JSON.
+_TAKEN_KEYS = ("statistics", "signature", "skipped", "notes", "path", "seed")  # Beside scores in JSON.
 
 Metrics = str | Sequence[str | Metric]
 
@@ -35,7 +35,7 @@ def parse_metrics(text: str) -> tuple[str, ...]:
 
 def load_metrics(metrics: Metrics) -> list[Metric]:
     """Ours in the order of a table's columns, then the user's. None of them has loaded a model yet."""
-    if isinstance(metrics, str):
+    if isinstance(metrics, str) or not isinstance(metrics, Iterable):
         metrics = [metrics]
     given = [metric for metric in metrics if not isinstance(metric, str)]
     if strange := [metric for metric in given if not isinstance(metric, Metric)]:

@@ -44,13 +44,16 @@ class ClipScore(Metric):
 
     def per_image(self, corpus: Corpus) -> dict[str, list[float]]:
         if not corpus.latin and self.signature == OPENAI_VIT_B_32:
-            log.warning("OpenAI's CLIP reads English. Name a multilingual one with clipscore=MODEL.")
+            corpus.notes.append("OpenAI's CLIP reads English. Name a multilingual one with clipscore=MODEL.")
         log.info("Computing CLIPScore, which takes minutes for a thousand images on a CPU.")
         clip = _load_clip(self._source)
         pictures, captions = clip.pictures(map(corpus.picture, corpus.ids)), clip.texts(corpus.raw_captions)
+        corpus.notes.extend(clip.cut_notes(corpus.raw_captions, "captions"))
         if not all(corpus.raw_references):
             return clip_scores(pictures, captions)
-        flat = clip.texts([text for texts in corpus.raw_references for text in texts])
+        references = [text for texts in corpus.raw_references for text in texts]
+        corpus.notes.extend(clip.cut_notes(references, "references"))
+        flat = clip.texts(references)
         ends = np.cumsum([len(texts) for texts in corpus.raw_references])
         return clip_scores(pictures, captions, np.split(flat, ends[:-1]))
 
@@ -92,6 +95,15 @@ class _Clip:
 
     def texts(self, texts: Sequence[str]) -> np.ndarray:
         return self._encode(self._tokenize([PROMPT + text for text in texts]), self._model.encode_text)
+
+    def cut_notes(self, texts: Sequence[str], what: str) -> list[str]:
+        """A text is cut if its tokens change when there is room for one more."""
+        prompts = [PROMPT + text for text in texts]
+        tokens = self._tokenize(prompts)
+        length = tokens.size(1)
+        cut = int((self._tokenize(prompts, length + 1)[:, :length] != tokens).any(dim=1).sum())
+        note = f"{cut:,} of {len(texts):,} {what} were cut at {length} tokens, which is all that CLIP reads."
+        return [note] if cut else []
 
     def _encode(self, inputs: Iterable["Tensor"], encoder: Callable[..., Any]) -> np.ndarray:
         import torch

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -27,6 +27,7 @@ class Corpus:
     raw_references: Sequence[Sequence[str]]
     picture: Callable[[str], "Image"]  # By id.
     latin: bool = True  # Whether most images are described in the Latin script.
+    notes: list[str] = field(default_factory=list)  # A metric adds what a reader of its scores must know.
 
 
 class Metric:

@@ -10,7 +10,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 from caption_metrics import tokenizer
-from caption_metrics.caption_statistics import caption_statistics
+from caption_metrics.caption_statistics import caption_statistics, sameness_note
 from caption_metrics.catalogue import BUILT_IN, Metrics, load_metrics, parse_metrics
 from caption_metrics.errors import ScoringError, name_some
 from caption_metrics.java import JavaError
@@ -24,12 +24,13 @@ __all__ = ["METRICS", "Scores", "name_some", "parse_metrics", "score_captions", 
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Format 1 has no notes, and its tokens kept decomposed accents and Spanish opening marks.
 METRICS = ("bleu", "meteor", "rouge", "cider")  # The default.
 FEWEST_IMAGES_FOR_CIDER = 100
 LABELS = {key: label for kind in BUILT_IN.values() for key, label in kind.labels.items()}
 COMPARED = ("CIDEr", "Bleu_4", "METEOR", "ROUGE_L", "SPICE")
 _ONLY_IN_JSON = ("Bleu_1", "Bleu_2", "Bleu_3")
+_BESIDE_VALUES = ("statistics", "signature", "skipped", "notes")
 
 # Mappings are invariant in their keys, so `int | str` would refuse a dict[int, str].
 PredictionId = TypeVar("PredictionId", bound=int | str)
@@ -45,6 +46,8 @@ class Scores:
     signature: dict[str, object] = field(default_factory=dict)
     headings: dict[str, str] = field(default_factory=dict)  # Of the keys that a user's metrics give.
     lower_is_better: list[str] = field(default_factory=list)  # Keys.
+    notes: list[str] = field(default_factory=list)  # What the scores hide.
+    format_version: int = FORMAT_VERSION
 
     @property
     def labels(self) -> dict[str, str]:
@@ -57,29 +60,32 @@ class Scores:
 
     @property
     def complete(self) -> bool:
-        """False if a working Java would give more, or slightly other, scores."""
-        return not self.skipped and tokenizer.PYTHON not in str(self.signature["tokenizer"])
+        """False if this version, with a working Java, could give more or other scores."""
+        is_official = tokenizer.PYTHON not in str(self.signature["tokenizer"])
+        return self.format_version == FORMAT_VERSION and is_official and not self.skipped
+
+    def warn(self, source: str = "") -> None:
+        for note in self.notes:
+            log.warning(f"{source}: {note}" if source else note)
 
     def summary(self) -> dict[str, Any]:
-        notes = {"statistics": self.statistics, "signature": self.signature, "skipped": self.skipped}
-        return {**self.values, **notes}
+        return self.values | {name: getattr(self, name) for name in _BESIDE_VALUES}
 
     @classmethod
     def from_summary(cls, summary: Mapping[str, Any], metrics: Sequence[Metric]) -> Self:
         """Enough to print, without the images' own scores."""
         labels = {key: label for metric in metrics for key, label in metric.labels.items()}
-        notes = {name: summary[name] for name in ("statistics", "signature", "skipped")}
-        return cls({key: summary[key] for key in labels if key in summary}, headings=labels, **notes)
+        beside = {name: summary[name] for name in _BESIDE_VALUES}
+        return cls({key: summary[key] for key in labels if key in summary}, headings=labels, **beside)
 
     def to_json(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **vars(self)}
+        return dict(vars(self))
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        fields = dict(data)
-        if (found := fields.pop("format_version", None)) != FORMAT_VERSION:
+        if (found := data.get("format_version")) not in range(1, FORMAT_VERSION + 1):
             raise ScoringError(f"These scores have format {found}, not {FORMAT_VERSION}. Score them again.")
-        return cls(**fields)
+        return cls(**data)
 
 
 def score_captions(
@@ -90,10 +96,12 @@ def score_captions(
     training_captions: Iterable[str] | None = None,
     signature: Mapping[str, object] | None = None,
     picture: Callable[[str], "Image"] | None = None,
+    source: str = "",
 ) -> Scores:
     """Scores raw captions. Ids are compared as text, and only images with a prediction are scored.
 
     A prediction may be a list of candidates, the best first. `picture` opens an image by its id.
+    `source` names the predictions in a warning.
     """
     chosen = load_metrics(metrics)
     for metric in chosen:
@@ -113,9 +121,11 @@ def score_captions(
     scores = Scores({}, statistics=statistics)
     for metric in chosen:
         _add(metric, corpus, scores)
+    scores.notes = [note for note in (sameness_note(corpus.captions), *corpus.notes) if note]
+    scores.warn(source)
     scores.signature = {
         "tokenizer": tokenizers,
-        "references": _digest({image: truths[image] for image in ids}),
+        "references": references_digest({image: truths[image] for image in ids}),
         "images": len(ids),
         **({"unscored_images": len(truths) - len(ids)} if len(truths) > len(ids) else {}),
         "reference_captions": sum(map(len, corpus.references)),
@@ -210,7 +220,11 @@ def _scored_ids(predicted: Mapping[str, object], truths: Mapping[str, Sequence[s
     return [image for image in truths if image in predicted]
 
 
-def _digest(references: Mapping[str, Sequence[str]]) -> str:
+def references_digest(references: Mapping[ReferenceId, Sequence[str]]) -> str:
     """The same for the same captions of the same images, in any order and with any spacing."""
-    ordered = sorted((image, sorted(map(tokenizer.one_line, texts))) for image, texts in references.items())
+    read = {
+        str(image): map(tokenizer.for_treebank, texts) if is_latin(texts) else texts
+        for image, texts in references.items()
+    }
+    ordered = sorted((image, sorted(map(tokenizer.one_line, texts))) for image, texts in read.items())
     return hashlib.sha256(json.dumps(ordered).encode()).hexdigest()[:12]

@@ -3,6 +3,7 @@
 import logging
 import re
 import shutil
+import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import islice, pairwise
@@ -19,6 +20,8 @@ PATIENCE_SECONDS = 60.0
 
 # pycocoevalcap also lists the brackets, but in capitals, so in its lower-cased text they stay.
 _PUNCTUATION = frozenset(["''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "--", "...", ";"])
+# The Treebank's rules are for English, and would make words of these opening marks.
+_FOREIGN_MARKS = str.maketrans({"¿": " ", "¡": " ", "„": "“", "‚": "‘"})
 _PLAIN = re.compile(r"[A-Za-z ]*")
 
 
@@ -27,7 +30,9 @@ def tokenize_images(
 ) -> tuple[list[list[str]], set[str]]:
     """Each image's captions, by the Treebank's rules where it is `latin`. Also the tokenizers' names."""
     pairs = list(zip(images, latin, strict=True))
-    flat, name = tokenize(tuple(text for texts, is_latin in pairs if is_latin for text in texts))
+    flat, name = tokenize(
+        tuple(for_treebank(text) for texts, is_latin in pairs if is_latin for text in texts)
+    )
     remaining, names, tokenized = iter(flat), {name} if flat else set(), []
     for texts, is_latin in pairs:
         if is_latin:
@@ -36,6 +41,11 @@ def tokenize_images(
             tokenized.append([" ".join(unicode_tokens(text)) for text in texts])
             names |= {CHARACTERS if UNSPACED.search(text) else WORDS for text in tokenized[-1]}
     return tokenized, names
+
+
+def for_treebank(caption: str) -> str:
+    """With one spelling of each accented letter. English text is left as it is."""
+    return caption if caption.isascii() else unicodedata.normalize("NFC", caption).translate(_FOREIGN_MARKS)
 
 
 def joint_name(names: set[str]) -> str:

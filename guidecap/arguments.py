@@ -1,15 +1,77 @@
-"""Paths as a caller from Python gives them: text or Path, one or several."""
+"""Arguments as a caller from Python gives them, held to what the command line accepts."""
 
-from collections.abc import Iterable
+import inspect
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
 from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
 
+from datamodules import limits
+from datamodules.checks import check_range, check_type
 from datamodules.io.paths import user_path
+from experiments.config.suggestions import nearest
+from experiments.errors import ExperimentError
 
 Paths = str | Path | Iterable[str | Path]
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+RANGES = {  # A name means the same in every function.
+    "beam": (1, limits.MAX_CAPTIONS_PER_IMAGE),
+    "n_best": (1, limits.MAX_CAPTIONS_PER_IMAGE),
+    "grid": (1, limits.MAX_GRID),
+    "image_size": (limits.MIN_IMAGE_SIZE, limits.MAX_IMAGE_SIZE),
+    "regions": (1, limits.MAX_REGIONS),
+    "limit": (1, math.inf),
+    "seed": (-(2**63), 2**64 - 1),  # What torch takes.
+}
+
+
+def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Refuses a number, a flag, text or a path that is not of its annotated type, or is out of range."""
+    signature = inspect.signature(function)
+
+    @wraps(function)
+    def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        for name, value in signature.bind(*args, **kwargs).arguments.items():
+            if (parameter := signature.parameters[name]).kind is not parameter.VAR_KEYWORD:
+                _check(parameter, value)
+        return function(*args, **kwargs)
+
+    return call
+
+
+def check_keywords(function: Callable[..., Any], keywords: Mapping[str, Any]) -> None:
+    """The same for the keywords that are passed on to `function`. None stands for one that is not given."""
+    parameters = inspect.signature(function).parameters
+    for name, value in keywords.items():
+        if name not in parameters:
+            raise ExperimentError(f"There is no option {name}.{nearest(name, parameters)}")
+        if value is not None:
+            _check(parameters[name], value)
+
+
+def _check(parameter: inspect.Parameter, value: Any) -> None:
+    try:
+        check_type(parameter.name, value, parameter.annotation)
+        if parameter.name in RANGES:
+            check_range(parameter.name, value, *RANGES[parameter.name])
+    except ValueError as error:
+        raise ExperimentError(f"{error}.") from None
 
 
 def path_list(paths: Paths) -> list[Path]:
-    return [user_path(path) for path in ([paths] if isinstance(paths, str | Path) else paths)]
+    return [user_path(path) for path in one_or_several(paths)]
+
+
+def one_or_several(paths: Paths) -> list[str | Path]:
+    """As they are written."""
+    given = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]
+    if wrong := [path for path in given if not isinstance(path, str | os.PathLike)]:
+        raise ExperimentError(f"Expected a path or a list of paths, but got {wrong[0]!r:.60}.")
+    return given
 
 
 def optional_path(path: str | Path | None) -> Path | None:

@@ -1,7 +1,8 @@
 """A trained model together with the extractor that made its training features."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
@@ -19,14 +20,16 @@ from datamodules.features.record import Features
 from datamodules.images.pictures import as_rgb, open_image
 from datamodules.io.paths import user_path
 from datamodules.io.progress import Progress
+from datamodules.limits import MAX_CAPTION_CHARACTERS
 from experiments.errors import ExperimentError
 from experiments.evaluation.loading import TrainedModel, describe
 from experiments.report.explanation import Explanation, explain, log_probabilities
+from guidecap.arguments import checked
 from lightning_modules.base import CaptioningModule
 
 log = logging.getLogger(__name__)
 
-Picture = str | Path | Image.Image
+Picture = str | os.PathLike | Image.Image
 Input = Picture | Features | np.ndarray | Tensor  # An array is one image's regions, (regions, width).
 
 BATCH_SIZE = 16
@@ -61,16 +64,19 @@ class Model:
             for captions, scores in zip(found, log_probabilities(self._trained, features, found), strict=True)
         ]
 
+    @checked
     def log_probability(self, image: Input, caption: str) -> float:
         """Of the whole caption and its end, read as training captions are."""
         return log_probabilities(self._trained, self._features([image]), [[_tokenised(caption)]])[0][0]
 
+    @checked
     def explain(self, image: Input, caption: str | None = None) -> Explanation:
         """Each word's log-probability and attention, for `caption` or by default the model's own."""
         features = self._features([image])
         words = self.caption(features[0]) if caption is None else _tokenised(caption)
         return explain(self._trained, features, [words])[0]
 
+    @checked
     def plot(self, image: Picture, path: str | Path, caption: str | None = None) -> None:
         """Saves where each word of `caption`, by default the model's own, looked: as PNG, PDF or SVG."""
         from experiments.report import attention_plot  # Here, because Matplotlib is slow to import.
@@ -89,8 +95,8 @@ class Model:
     ) -> Iterator[tuple[list[Features], list[list[str]]]]:
         chosen, images = self._trained.search(search), [images] if _is_one(images) else list(images)
         with Progress("Captioning", len(images)) as progress:
-            for start in range(0, len(images), BATCH_SIZE):
-                features = self._features(images[start : start + BATCH_SIZE])
+            for start in range(0, len(images), size := chosen.batch_size(BATCH_SIZE)):
+                features = self._features(images[start : start + size])
                 yield features, describe([self._trained], Images.stack(features), chosen)
                 progress.advance(len(features))
 
@@ -103,8 +109,14 @@ class Model:
         pooled = boxes = None
         if isinstance(image, Features):
             regions, pooled, boxes = image.regions, image.pooled, image.boxes
+        elif isinstance(image, Tensor):
+            regions = image.detach().float().cpu().numpy()
+        elif isinstance(image, np.ndarray) and image.dtype.kind in "biuf":
+            regions = image
         else:
-            regions = image.detach().float().cpu().numpy() if isinstance(image, Tensor) else np.asarray(image)
+            raise DataError(
+                f"An image must be a path, a PIL image or an array of features, not {image!r:.60}."
+            )
         shape, extractor = self.module.shape, self._trained.header.extractor
         if regions.ndim != 2 or regions.shape[1] != shape.region_width:
             raise DataError(
@@ -130,10 +142,16 @@ class Model:
 
 
 def _is_one(images: Any) -> bool:
-    return images.ndim <= 2 if isinstance(images, np.ndarray | Tensor) else isinstance(images, Input)
+    if isinstance(images, np.ndarray) and images.dtype.kind in "OU":  # Paths, as a data frame holds them.
+        return images.ndim == 0
+    if isinstance(images, np.ndarray | Tensor):
+        return images.ndim <= 2
+    return isinstance(images, Input | bytes | Mapping) or not isinstance(images, Iterable)
 
 
 def _tokenised(caption: str) -> str:
+    if len(caption) > MAX_CAPTION_CHARACTERS:
+        raise DataError(f"A caption can have {MAX_CAPTION_CHARACTERS:,} characters, not {len(caption):,}.")
     return f" {UNKNOWN_WORD} ".join(map(clean, caption.split(UNKNOWN_WORD))).strip()
 
 

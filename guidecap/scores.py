@@ -4,13 +4,20 @@ They import what they need when called, so that a wrong argument is refused befo
 """
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from datamodules.io.paths import user_path
 from experiments.errors import ExperimentError
-from guidecap.arguments import Paths, optional_path, path_list
+from guidecap.arguments import (
+    Paths,
+    check_keywords,
+    checked,
+    one_or_several,
+    optional_path,
+    path_list,
+)
+from lightning_modules.decoding.search import Search
 
 if TYPE_CHECKING:
     from caption_metrics.catalogue import Metrics
@@ -18,6 +25,7 @@ if TYPE_CHECKING:
 DEFAULT_METRICS = "bleu,meteor,rouge,cider"
 
 
+@checked
 def evaluate(
     runs: Paths,
     *,
@@ -38,6 +46,7 @@ def evaluate(
     from caption_metrics.catalogue import load_metrics
     from experiments.evaluation.predictions import check_replaceable
 
+    check_keywords(Search, search)
     chosen, file, models = load_metrics(metrics), optional_path(predictions), path_list(runs)
     if not models:
         raise ExperimentError("No run is named. Give a run folder or a checkpoint.")
@@ -65,6 +74,7 @@ def evaluate(
     return scores.summary() if scores else {}
 
 
+@checked
 def score(
     predictions: str | Path,
     references: Paths = (),
@@ -78,23 +88,26 @@ def score(
     prediction_image_field: str | None = None,
     prediction_field: str | None = None,
     encoding: str | None = None,
+    caption_separator: str | None = None,
 ) -> dict[str, Any]:
     """Scores a file of anyone's captions."""
     from caption_metrics.catalogue import load_metrics
-    from experiments.evaluation.compared_runs import Reading
-    from experiments.evaluation.results_file import read_training_captions, score_file
+    from experiments.evaluation.results_file import Reading, score_file
 
     chosen, path = load_metrics(metrics), user_path(predictions)
-    fields = Reading(image_field, caption_field, prediction_image_field, prediction_field, encoding)
-    reading = {"image_field": image_field, "caption_field": caption_field, "encoding": encoding}
-    results, truths = fields.predictions(path), fields.references(path_list(references or ()))
-    training = read_training_captions(path_list(training_captions), **reading) if training_captions else None
+    reading = Reading(
+        image_field, caption_field, prediction_image_field, prediction_field, encoding, caption_separator
+    )
+    truths = reading.references(path_list(references or ()))
+    results = reading.predictions(path, truths)
+    training = reading.training_captions(path_list(training_captions)) if training_captions else None
     found = score_file(
         path, truths, chosen, split, training, images_folder=optional_path(images), results=results
     )
     return found.scores.summary()
 
 
+@checked
 def compare(
     runs: Paths,
     *,
@@ -110,17 +123,17 @@ def compare(
 ) -> dict[str, Any]:
     """Tests every pair of systems. Each is a run, `RUN:STAGE`, an export or a results file, or `NAME=` one.
 
-    `reading` is `score`'s fields and encoding.
+    `reading` is `score`'s fields, separator and encoding.
     """
     from experiments.evaluation import comparison
-    from experiments.evaluation.compared_runs import Reading
+    from experiments.evaluation.results_file import Reading
 
-    names: Sequence[str | Path] = [runs] if isinstance(runs, str | Path) else list(runs)
-    if not names:
+    check_keywords(Reading, reading)
+    if not (names := one_or_several(runs)):
         raise ExperimentError("Nothing is named. Give run folders or results files.")
     found = comparison.compare(
         names,
-        references=path_list(references),
+        references=path_list(references or ()),
         split=split,
         stage=stage,
         data=optional_path(data),

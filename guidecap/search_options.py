@@ -4,6 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
+from datamodules.limits import MAX_CAPTIONS_PER_IMAGE
+
 PANEL = "Decoding"
 
 Stage = Annotated[str | None, Option(help="cross_entropy or self_critical. Default: the run's last.")]
@@ -11,7 +13,12 @@ TrustCode = Annotated[
     bool, Option("--trust-code", help="Let an exported model import the class that it names.")
 ]
 Beam = Annotated[
-    int | None, Option(help="Beam width; 1 is greedy. Default: the preset's.", rich_help_panel=PANEL)
+    int | None,
+    Option(
+        max=MAX_CAPTIONS_PER_IMAGE,
+        help="Beam width; 1 is greedy. Default: the preset's.",
+        rich_help_panel=PANEL,
+    ),
 ]
 LengthPenalty = Annotated[
     float | None,

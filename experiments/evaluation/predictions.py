@@ -10,20 +10,22 @@ from typing import Any
 
 from caption_metrics.errors import ScoringError
 from datamodules.captions.cleaning import clean
-from datamodules.captions.fields import Described
+from datamodules.captions.fields import Described, FieldsError
 from datamodules.captions.json_files import parse_json
+from datamodules.captions.markers import marker_remover
 from datamodules.captions.reading import read_captions
 from datamodules.captions.records import parse_id
+from datamodules.captions.separators import NONE
 from datamodules.errors import DataError
 from datamodules.io.text_files import read_text
 from experiments.errors import ExperimentError
+from experiments.evaluation.prediction_fields import OUTPUT_NAME
 
 log = logging.getLogger(__name__)
 
 ID_KEYS = ("image_id", "file", "file_name")  # `guidecap caption --json` writes "file".
 _EXPECTED = 'A results file is JSON like [{"image_id": 42, "caption": "a dog runs"}, …].'
 _NOT_TEXT = (".parquet", ".xlsx", ".xls", ".ods")
-_OUTPUT_NAME = re.compile(r"pred|generat|output|hyp|candidate", re.IGNORECASE)
 _SPACE = re.compile(r"\s*")
 
 Prediction = tuple[int | str, str]  # An image's id or file name, and one caption.
@@ -35,25 +37,31 @@ def read_predictions(
     fields: Described | None = None,
     references_fields: Described | None = None,
 ) -> list[Prediction]:
-    """A COCO results file, or any other caption file. It may have the fields that the references have."""
+    """A COCO results file, or any other caption file. It may have the fields that the references have.
+
+    Raises FieldsError if it cannot tell which field to score.
+    """
     if not fields and path.is_file() and path.suffix.lower() not in _NOT_TEXT:
         entries = _entries(read_text(path, encoding), path)
         if entries == []:
             raise ScoringError(f"{path} has no predictions. {_EXPECTED}")
         if entries and _id_key(entries[0]):
             # Some tools write the reference as "caption", beside their own, which would score perfectly.
-            for key in filter(_OUTPUT_NAME.search, entries[0]):
+            for key in filter(OUTPUT_NAME.search, entries[0]):
                 log.warning(f'{path}: "caption" is scored. For "{key}", give --prediction-field {key}.')
             numbered = enumerate(entries, 1)
-            return [each for at, entry in numbered for each in _from_entry(entry, f"{path}, entry {at}")]
+            found = [each for at, entry in numbered for each in _from_entry(entry, f"{path}, entry {at}")]
+            bare = marker_remover([caption for _, caption in found], path) or str
+            return [(image, bare(caption)) for image, caption in found]
     try:
         return _from_caption_file(path, encoding, fields or Described())
     except DataError as error:
         if references_fields and not fields:
             with suppress(DataError):
                 return _from_caption_file(path, encoding, references_fields)
-        message = str(error).replace("--image-field", "--prediction-image-field")
-        raise ScoringError(message.replace("--caption-field", "--prediction-field")) from error
+        if isinstance(error, FieldsError):
+            raise
+        raise ScoringError(str(error)) from error
 
 
 def as_results(candidates: Mapping[int | str, Sequence[str]]) -> list[dict[str, Any]]:
@@ -124,5 +132,11 @@ def _from_entry(entry: Any, place: str) -> list[Prediction]:
 
 
 def _from_caption_file(path: Path, encoding: str | None, fields: Described) -> list[Prediction]:
-    images = read_captions([path], image_field=fields.image, caption_field=fields.caption, encoding=encoding)
+    images = read_captions(
+        [path],
+        image_field=fields.image,
+        caption_field=fields.caption,
+        caption_separator=NONE,
+        encoding=encoding,
+    )
     return [(image.id, caption) for image in images for caption in image.captions or [""]]

@@ -1,7 +1,7 @@
 """Scores anyone's results file against references from any caption files."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,15 +10,57 @@ from caption_metrics.catalogue import Metrics, load_metrics
 from caption_metrics.errors import ScoringError, name_some
 from caption_metrics.scoring import Scores, score_captions
 from datamodules.captions import splits
+from datamodules.captions.fields import Described, FieldsError
 from datamodules.captions.reading import read_captions
 from datamodules.captions.records import CaptionedImage, parse_split
 from datamodules.errors import DataError
 from datamodules.images.file_names import NameIndex
+from datamodules.limits import MAX_CAPTION_CHARACTERS
 from datamodules.problems import counted
 from experiments.evaluation.pictures import picture_opener
+from experiments.evaluation.prediction_fields import (
+    asking_for_field,
+    check_no_other_field,
+    repeats_references,
+)
 from experiments.evaluation.predictions import Prediction, read_predictions
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How references and results files are read."""
+
+    image_field: str | None = None
+    caption_field: str | None = None
+    prediction_image_field: str | None = None
+    prediction_field: str | None = None
+    encoding: str | None = None
+    caption_separator: str | None = None
+
+    def references(self, files: Sequence[Path]) -> list[CaptionedImage]:
+        options = {name: value for name, value in vars(self).items() if not name.startswith("prediction")}
+        return read_references(files, **options) if files else []
+
+    def training_captions(self, files: Sequence[Path]) -> list[str]:
+        """The training split's captions, or all of them if the files have no such split."""
+        images = self.references(files)
+        return _training_captions(images) or [caption for image in images for caption in image.captions]
+
+    def predictions(self, path: Path, references: Sequence[CaptionedImage] = ()) -> list[Prediction]:
+        """The file may also hold the `references`, which must not be taken for its predictions."""
+        given = (self.prediction_image_field, self.prediction_field), (self.image_field, self.caption_field)
+        own, theirs = (Described(*fields) if any(fields) else None for fields in given)
+        try:
+            results = read_predictions(path, self.encoding, own, theirs)
+        except FieldsError as error:
+            raise asking_for_field(error, references) from error
+        if references and repeats_references(_matched(results, references, path), references):
+            if not self.prediction_field:
+                check_no_other_field(path, self.encoding, references)
+            log.warning(f"{path}: its captions repeat the references. Check that they are a model's.")
+        return results
 
 
 @dataclass(frozen=True)
@@ -42,7 +84,7 @@ def score_file(
 
     `results` is the file's content, if that has been read. Some metrics need no references in `images`.
     """
-    chosen, results = load_metrics(metrics), results or read_predictions(path)
+    chosen, results = load_metrics(metrics), results or Reading().predictions(path, images)
     if not images and (needy := [metric.name for metric in chosen if metric.needs_references]):
         raise ScoringError(f"{needy[0]} needs references. Give --references FILE, or other --metrics.")
     images = images or [CaptionedImage(name, str(name), (), place=str(path)) for name in dict(results)]
@@ -70,6 +112,8 @@ def score_file(
         for image in images
         if image.captions and split in (None, _split(image))
     }
+    _check_lengths(predictions, path)
+    _check_lengths({image: references.get(image, []) for image in predictions}, "The references")
     picture = picture_opener(chosen, [image for image in images if image.id in predictions], images_folder)
     try:
         scores = score_captions(
@@ -79,6 +123,7 @@ def score_file(
             training_captions=training_captions,
             signature={"split": split},
             picture=picture,
+            source=str(path),
         )
     except ScoringError as error:
         raise ScoringError(f"{path}: {error}") from error
@@ -98,10 +143,13 @@ def read_references(files: Sequence[Path], **reading: Any) -> list[CaptionedImag
     return [replace(image, split=listed.get(image.id)) for image in images]
 
 
-def read_training_captions(files: Sequence[Path], **reading: Any) -> list[str]:
-    """The training split's captions, or all of them if the files have no such split."""
-    images = read_references(files, **reading)
-    return _training_captions(images) or [caption for image in images for caption in image.captions]
+def _check_lengths(captions: Mapping[int | str, Sequence[str]], source: Path | str) -> None:
+    longest = {image: max(map(len, texts), default=0) for image, texts in captions.items()}
+    if over := [image for image, length in longest.items() if length > MAX_CAPTION_CHARACTERS]:
+        raise ScoringError(
+            f"{source}: some images have a caption of over {MAX_CAPTION_CHARACTERS:,} characters: "
+            f"{name_some(over)}. Shorten them, or check that the right field is read."
+        )
 
 
 def _training_captions(images: Sequence[CaptionedImage]) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import guidecap
+from datamodules.limits import MAX_GRID, MAX_IMAGE_SIZE, MAX_REGIONS, MIN_IMAGE_SIZE
 from experiments.launch.allocator import keep_freed_memory
 from guidecap.caption_file_options import CaptionField, Encoding, ImageField
 
@@ -42,12 +43,12 @@ def prepare(
         ),
     ] = None,
     layer: Annotated[str | None, _extractor("The timm module that gives the grid, such as Mixed_7a.")] = None,
-    grid: Annotated[int | None, _extractor("Pool the grid to N×N.", min=1, max=64)] = None,
+    grid: Annotated[int | None, _extractor("Pool the grid to N×N.", min=1, max=MAX_GRID)] = None,
     image_size: Annotated[
-        int | None, _extractor("The side of the network's input.", min=16, max=2048)
+        int | None, _extractor("The side of the network's input.", min=MIN_IMAGE_SIZE, max=MAX_IMAGE_SIZE)
     ] = None,
     regions: Annotated[
-        int | None, _extractor("DETR's regions for each image.", min=1, show_default="36")
+        int | None, _extractor("DETR's regions for each image.", min=1, max=MAX_REGIONS, show_default="36")
     ] = None,
     weights: Annotated[
         Path | None, _extractor("Local weights: a timm file or a transformers folder.")

@@ -9,6 +9,7 @@ import typer
 import guidecap
 from guidecap.caption_file_options import (
     CaptionField,
+    CaptionSeparator,
     Encoding,
     ImageField,
     PredictionField,
@@ -39,6 +40,7 @@ def score(
     images: Images = None,
     image_field: ImageField = None,
     caption_field: CaptionField = None,
+    caption_separator: CaptionSeparator = None,
     prediction_image_field: PredictionImageField = None,
     prediction_field: PredictionField = None,
     encoding: Encoding = None,
@@ -62,6 +64,7 @@ def score(
         prediction_image_field=prediction_image_field,
         prediction_field=prediction_field,
         encoding=encoding,
+        caption_separator=caption_separator,
     )
     if as_json:
         print(json.dumps(summary, indent=2))

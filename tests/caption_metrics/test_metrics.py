@@ -139,6 +139,10 @@ def test_clipscore_is_what_openais_weights_give():
     alone = score_captions(captions, {}, "clipscore", picture=pictures.get)
     assert alone.values == {"CLIPScore": scores.values["CLIPScore"]}
 
+    # The prompt and the two markers take five of the 77 tokens.
+    long = score_captions({"red": "red " * 72, "blue": "blue " * 73}, {}, "clipscore", picture=pictures.get)
+    assert long.notes == ["1 of 2 captions were cut at 77 tokens, which is all that CLIP reads."]
+
 
 class Given(Metric):
     labels = {"Bleurt": "BLEURT"}

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import sys
+import unicodedata
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from caption_metrics.counts import corpus_score, image_counts
 from caption_metrics.errors import ScoringError
 from caption_metrics.scoring import Scores, parse_metrics, score_captions
 from caption_metrics.tables import print_scores
+from datamodules.captions.cleaning import clean
 
 QUICK = ("bleu", "rouge", "cider")
 REFERENCES = {
@@ -101,9 +103,49 @@ def test_the_signature_tells_references_apart(java):
 def test_scores_survive_json():
     scores = score_captions(PREDICTIONS, REFERENCES, QUICK)
     assert Scores.from_json(json.loads(json.dumps(scores.to_json()))) == scores
-    assert scores.summary().keys() == {*scores.values, "statistics", "signature", "skipped"}
-    with pytest.raises(ScoringError, match="format 2"):
-        Scores.from_json(scores.to_json() | {"format_version": 2})
+    assert scores.summary().keys() == {*scores.values, "statistics", "signature", "skipped", "notes"}
+    with pytest.raises(ScoringError, match="format 3"):
+        Scores.from_json(scores.to_json() | {"format_version": 3})
+
+
+def test_scores_of_format_1_open_but_are_not_reused():
+    scores = score_captions({1: "a dog"}, {1: ["a dog"]}, "rouge")
+    saved = {key: value for key, value in scores.to_json().items() if key != "notes"} | {"format_version": 1}
+    assert scores.complete and not Scores.from_json(saved).complete
+    assert Scores.from_json(saved).values == scores.values
+
+
+@pytest.mark.parametrize("has_java", [True, False])
+def test_accents_and_opening_marks_score_the_same_however_they_are_written(request, has_java):
+    if not has_java:
+        request.getfixturevalue("java")
+    composed = {1: "¡Un niño pequeño! ¿Está en el café?", 2: "Ein Schild „Für Gäste“ hängt dort"}
+    decomposed = {image: unicodedata.normalize("NFD", text) for image, text in composed.items()}
+    learnt = {image: clean(text) for image, text in decomposed.items()}
+    assert learnt[1] == "un niño pequeño está en el café"
+    digests = set()
+    for written, truths in ((decomposed, composed), (composed, decomposed), (learnt, decomposed)):
+        references = {image: [text] for image, text in truths.items()}
+        scores = score_captions(written, references, "bleu,rouge", training_captions=truths.values())
+        assert list(scores.values.values()) == pytest.approx([1] * 5)
+        assert scores.statistics["copied_share"] == 1
+        digests.add(scores.signature["references"])
+    assert len(digests) == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "note"),
+    [
+        ("a" * 12, "The 12 images have only one distinct caption, 'plate a'."),
+        ("a" * 9 + "bcd", "The 12 images have only 4 distinct captions, and 9 of them have 'plate a'."),
+        ("abc" * 10, "The 30 images have only 3 distinct captions, and 10 of them have 'plate a'."),
+        ("aaabbbcccddd", None),
+    ],
+)
+def test_one_caption_for_most_images_is_said_aloud(caplog, words, note):
+    predictions = {image: f"plate {word}" for image, word in enumerate(words)}
+    scores = score_captions(predictions, dict.fromkeys(predictions, ("plate a",)), "rouge")
+    assert scores.summary()["notes"] == caplog.messages == ([note] if note else [])
 
 
 def test_partial_coverage_and_a_tiny_corpus_are_said_aloud(java, caplog):

@@ -127,6 +127,7 @@ def test_predictions_from_two_splits_are_said_aloud(score):
         (b'[\n{"image_id": 1,', (), "results.json, line 2, column 16: not valid JSON"),
         pytest.param(b"[" * 100_000, (), "nesting too deep", id="deep"),
         pytest.param(b'[{"image_id": %s}]' % (b"9" * 5000), (), "a number too long", id="huge"),
+        ([{"image_id": 1, "caption": "a " * 5001}], (), "over 10,000 characters: 1."),
         (RESULTS, ("--split", "val"), "not in the val split: 1, 2, 3."),
         (RESULTS, ("--split", "tset"), "not a split"),
         (RESULTS, ("--metrics", "blue"), "Did you mean bleu?"),
@@ -191,7 +192,70 @@ def test_described_fields_serve_the_predictions_only_if_they_need_them(score, tm
             results, *QUICK, "--json", "--image-field=n", "--caption-field=words", references=references
         )
         assert scores_in(outcome) == EXPECTED
-    assert "--prediction-image-field n --prediction-field words" in score(alike, *QUICK).err
+    assert "--prediction-image-field n --prediction-field NAME" in score(alike, *QUICK).err
+
+
+def harness(layout):
+    return [layout(file, texts, CAPTIONS[image]) for image, file, _, texts in IMAGES[:3]]
+
+
+@pytest.mark.parametrize(
+    ("layout", "image", "field"),
+    [
+        (
+            lambda file, texts, said: {
+                "doc": {"file_name": file, "answer": texts},
+                "target": str(texts),
+                "resps": [[said]],
+                "filtered_resps": [said],
+                "input": "Tell me all that you can see in this picture",
+            },
+            "doc.file_name",
+            "filtered_resps",
+        ),
+        (lambda file, texts, said: {"pic": file, "predict": said, "output": texts[0]}, "pic", "predict"),
+        (lambda file, texts, said: {"image": file, "text": texts, "response": said}, "image", "response"),
+        (lambda file, texts, said: {"file": file, "caption": texts[0].upper(), "hyp": said}, "file", "hyp"),
+        (lambda file, texts, said: {"image": file, "ref": " | ".join(texts), "pred": said}, "image", "pred"),
+    ],
+    ids=["nested", "named like an output", "a usual name", "a results file", "joined"],
+)
+def test_references_in_a_results_file_are_neither_scored_nor_suggested(score, layout, image, field):
+    options = ["--prediction-image-field", image, "--prediction-field", field]
+    refused = score(harness(layout), *QUICK)
+    assert refused.code == 1 and refused.err.endswith(" ".join(options))
+    assert scores_in(score(harness(layout), *QUICK, *options, "--json")) == EXPECTED
+
+
+def test_references_can_be_scored_on_purpose(score):
+    both = harness(lambda file, texts, said: {"file": file, "caption": texts[0], "ours": said})
+    assert score(both, *QUICK).err.endswith("--prediction-field NAME")
+    alone = harness(lambda file, texts, said: {"file": file, "caption": texts[0], "prompt": "What is it?"})
+    for outcome in (
+        score(both, *QUICK, "--json", "--prediction-field=caption"),
+        score(alone, *QUICK, "--json"),
+    ):
+        assert scores_in(outcome)["ROUGE_L"] == 1 and "repeat the references" in outcome.err
+
+
+@pytest.mark.parametrize("key", ["caption", "text"])
+def test_markers_are_not_scored(score, key):
+    outcome = score(
+        [{"image_id": i, key: f"<s> {text}</s>"} for i, text in CAPTIONS.items()], *QUICK, "--json"
+    )
+    assert scores_in(outcome) == EXPECTED and "markers around its captions: <s> </s>" in outcome.err
+
+
+def test_joined_references_are_scored_apart(score, tmp_path):
+    references = write(tmp_path / "own.json", {row[0]: " | ".join(row[3]) for row in IMAGES[:3]})
+    assert "--caption-separator='|'" in score(RESULTS, *QUICK, references=references).err
+    outcome = score(RESULTS, *QUICK, "--json", "--caption-separator=|", references=references)
+    assert scores_in(outcome) == EXPECTED
+
+
+def test_a_reference_has_a_limit_too(score, tmp_path):
+    references = write(tmp_path / "own.json", dict.fromkeys(CAPTIONS, "a " * 5001))
+    assert "The references: some images have a caption of over" in score(RESULTS, references=references).err
 
 
 def test_a_second_caption_field_is_pointed_out(score):
