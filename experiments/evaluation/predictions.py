@@ -83,7 +83,7 @@ def check_replaceable(path: Path) -> None:
 
 
 def _is_ours(content: bytes) -> bool:
-    """The test server allows no mark, so it must be what we write: a model's words, once for each image."""
+    """COCO's format allows no mark, so it must be what we write: a model's words, once for each image."""
     candidates: dict[int | str, list[str]] = {}
     try:
         for entry in (entries := json.loads(content)):
