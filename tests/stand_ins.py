@@ -39,7 +39,12 @@ def public_datasets(scenes, monkeypatch):
         with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
             for name, dataset in CATALOGUE.items():
                 archives = tuple(
-                    replace(each, url=f"http://127.0.0.1:{server.server_port}/{each.name}", checksum=None)
+                    replace(
+                        each,
+                        url=f"http://127.0.0.1:{server.server_port}/{each.name}",
+                        checksum=None,
+                        size=None,
+                    )
                     for each in dataset.archives
                 )
                 monkeypatch.setitem(CATALOGUE, name, replace(dataset, archives=archives))

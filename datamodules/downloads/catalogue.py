@@ -6,8 +6,9 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Archive:
     url: str
-    checksum: str | None  # Without one, the zip file's own CRCs still find a broken transfer.
+    checksum: str | None
     unpack_to: str
+    size: int | None = None  # In bytes. With it, a wrong file is refused before all of it has come.
 
     @property
     def name(self) -> str:
@@ -24,7 +25,10 @@ class PublicDataset:
 COCO = "http://images.cocodataset.org"  # Its publishers give these addresses without TLS.
 FLICKR8K = "https://github.com/jbrownlee/Datasets/releases/download/Flickr8k"
 KARPATHY = Archive(
-    "https://cs.stanford.edu/people/karpathy/deepimagesent/caption_datasets.zip", None, "karpathy"
+    "https://cs.stanford.edu/people/karpathy/deepimagesent/caption_datasets.zip",
+    "sha256:4cfd70132527b80933105e5829dc9034eaab9573482e2e680abbab6130244817",
+    "karpathy",
+    size=36_745_453,
 )
 COCO_ANNOTATIONS = Archive(
     f"{COCO}/annotations/annotations_trainval2014.zip", "md5:0a379cfc70b0e71301e0f377548639bd", "."

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import pooch
@@ -65,7 +66,7 @@ def _fetch_one(archive: Archive, url: str, folder: Path) -> None:
     )
     mend = f"Try again, use --mirror, or put the file in {folder} yourself."
     try:
-        registry.fetch(archive.name, downloader=_download)
+        registry.fetch(archive.name, downloader=partial(_download, size=archive.size))
     except (_Refused, requests.RequestException) as error:
         raise DataError(f"Could not fetch {url}: {error}\n{mend}") from error
     except ValueError as error:
@@ -74,27 +75,34 @@ def _fetch_one(archive: Archive, url: str, folder: Path) -> None:
         ) from error
 
 
-def _download(url: str, output_file: str, registry: pooch.Pooch, check_only: bool = False) -> None:
+def _download(
+    url: str, output_file: str, registry: pooch.Pooch, check_only: bool = False, size: int | None = None
+) -> None:
     """A pooch downloader that resumes; its own would start 13 GB again after a dropped connection."""
     name = url.rpartition("/")[2]
-    partial = Path(registry.abspath, f"{name}.part")
-    held = partial.stat().st_size if partial.exists() else 0
+    part = Path(registry.abspath, f"{name}.part")
+    held = part.stat().st_size if part.exists() else 0
     log.info("Fetching %s%s", url, f" from {held / MEGABYTE:,.0f} MB on" if held else "")
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={held}-"} if held else {})
     with requests.get(url, headers=headers, stream=True, timeout=60) as response:
         if response.status_code == 416:  # What is held is no shorter than the file, so start again.
-            partial.unlink(missing_ok=True)
+            part.unlink(missing_ok=True)
         elif 400 <= response.status_code < 500 and response.status_code not in (408, 429):
             raise _Refused(f"the server answered {response.status_code} {response.reason}.")
         response.raise_for_status()
         held = held if response.status_code == 206 else 0
         length = int(response.headers.get("Content-Length", 0))
+        if size and length and held + length != size:
+            raise _Refused(f"it has {held + length:,} bytes, and the published file has {size:,}.")
         total = (held + length) // MEGABYTE if length else None
         with (
-            partial.open("ab" if held else "wb") as file,
+            part.open("ab" if held else "wb") as file,
             Progress(f"{name}, MB", total, held // MEGABYTE) as bar,
         ):
             for chunk in response.iter_content(2**16):
+                if size and file.tell() + len(chunk) > size:
+                    part.unlink()
+                    raise _Refused(f"it is longer than the published file's {size:,} bytes.")
                 file.write(chunk)
                 bar.advance(file.tell() // MEGABYTE - bar.done)
-    partial.replace(output_file)
+    part.replace(output_file)

@@ -34,14 +34,15 @@ def demo(
 
 
 def _photographs(out: Path) -> None:
-    from datamodules.downloads.catalogue import CATALOGUE
+    from datamodules.downloads.catalogue import CATALOGUE, KARPATHY
     from datamodules.downloads.fetching import fetch
     from guidecap.commands.prepare import prepare
     from guidecap.commands.train import train
 
     flickr8k, data, run = out / "flickr8k", out / "photos", out / "fc"
     log.info("Step 1 of 3: fetching the dataset. %s", CATALOGUE["flickr8k"].terms)
-    fetch(CATALOGUE["flickr8k"].archives, flickr8k)
+    # Flickr8k's own captions and splits are all that is read.
+    fetch([archive for archive in CATALOGUE["flickr8k"].archives if archive.name != KARPATHY.name], flickr8k)
     log.info("\nStep 2 of 3: extracting features with %s", BACKBONE)
     captions = flickr8k / "text" / "Flickr8k.token.txt"
     prepare(data, [captions], flickr8k / "images", backbone=BACKBONE, grid=4, bf16=True)

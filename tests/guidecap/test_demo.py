@@ -39,6 +39,7 @@ def test_the_photo_demo_resumes_and_prints_a_command_that_captions(
         ctrl_c.setattr(CaptioningModule, "on_train_start", lambda _: signal.raise_signal(signal.SIGINT))
         stopped = guidecap(*command)
     assert stopped.code == 130 and "guidecap caption" not in stopped.out
+    assert "GET /Flickr8k_text.zip" in stopped.err and "caption_datasets" not in stopped.err
 
     done = guidecap(*command)  # With the server gone.
     assert done.code == 0, done.err

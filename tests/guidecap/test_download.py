@@ -14,6 +14,8 @@ from PIL import Image
 from caption_metrics.scoring import score_captions
 from datamodules.downloads import fetching
 from datamodules.downloads.catalogue import CATALOGUE
+from datamodules.downloads.unpacking import unpack
+from datamodules.errors import DataError
 
 PADDING = np.random.default_rng(0).bytes(300_000)
 
@@ -35,7 +37,8 @@ class Handler(BaseHTTPRequestHandler):
         start = int(wanted[6:-1]) if wanted and self.server.serves_ranges else 0
         body = self.server.files[name][start:]
         self.send_response(206 if start else 200)
-        self.send_header("Content-Length", str(len(body)))
+        if self.server.tells_lengths:
+            self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         dropped = self.server.drop_once == name and not wanted
         self.wfile.write(body[: len(body) // 2] if dropped else body)
@@ -52,7 +55,7 @@ def server(monkeypatch):
     record = {"filename": "a.jpg", "imgid": 0, "split": "train", "sentences": [{"raw": "Red."}]}
     server = HTTPServer(("127.0.0.1", 0), Handler)
     server.url, server.requests = f"http://127.0.0.1:{server.server_port}", []
-    server.drop_once, server.serves_ranges = None, True
+    server.drop_once, server.serves_ranges, server.tells_lengths = None, True, True
     server.files = {
         "caption_datasets.zip": zipped({"dataset_flickr8k.json": json.dumps({"images": [record]})}),
         "Flickr8k_text.zip": zipped({"Flickr8k.token.txt": "a.jpg#0\tRed."}),
@@ -64,7 +67,8 @@ def server(monkeypatch):
         replace(
             archive,
             url=f"{server.url}/{archive.name}",
-            checksum=archive.checksum and f"md5:{hashlib.md5(server.files[archive.name]).hexdigest()}",
+            checksum=f"sha256:{hashlib.sha256(server.files[archive.name]).hexdigest()}",
+            size=archive.size and len(server.files[archive.name]),
         )
         for archive in CATALOGUE["flickr8k"].archives
     )
@@ -93,22 +97,41 @@ def test_a_dropped_connection_is_resumed(guidecap, server, tmp_path, serves_rang
     assert (tmp_path / "images/Flicker8k_Dataset/a.jpg").exists()
 
 
+def test_every_archive_is_pinned():
+    assert all(archive.checksum for dataset in CATALOGUE.values() for archive in dataset.archives)
+
+
 @pytest.mark.parametrize(
-    ("name", "content", "message"),
+    ("content", "message"),
     [
-        ("Flickr8k_text.zip", zipped({"other": "x"}), "does not have the checksum"),
-        ("caption_datasets.zip", b"<html>Log in</html>", "not a whole zip file"),
-        ("caption_datasets.zip", zipped({"fine": "x", "../../escaped": "x"}), "outside its folder"),
+        (b"<html>Log in</html>", "not a whole zip file"),
+        (zipped({"fine": "x", "../../escaped": "x"}), "outside its folder"),
     ],
-    ids=["checksum", "page", "escape"],
+    ids=["page", "escape"],
 )
-def test_a_wrong_archive_is_not_unpacked(guidecap, server, tmp_path, name, content, message):
-    right, server.files[name] = server.files[name], content
+def test_a_bad_archive_is_not_unpacked(tmp_path, content, message):
+    (tmp_path / "a.zip").write_bytes(content)
+    with pytest.raises(DataError, match=message):
+        unpack(tmp_path / "a.zip", tmp_path / "deep/data")
+    assert [path.name for path in tmp_path.rglob("*")] == ["a.zip"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "tells_lengths", "message"),
+    [
+        ("Flickr8k_text.zip", zipped({"other": "x"}), True, "does not have the checksum"),
+        ("caption_datasets.zip", b"<html>Log in</html>", True, "it has 19 bytes, and the published file has"),
+        ("caption_datasets.zip", zipped({"other": PADDING[:999]}), False, "longer than the published file"),
+        ("caption_datasets.zip", zipped({"other": "x"}), False, "does not have the checksum sha256"),
+    ],
+    ids=["checksum", "size", "too long", "too short"],
+)
+def test_a_wrong_download_is_not_kept(guidecap, server, tmp_path, name, content, tells_lengths, message):
+    right, server.files[name], server.tells_lengths = server.files[name], content, tells_lengths
     done = guidecap("download", "flickr8k", tmp_path / "data")
     assert done.code == 1 and message in done.err
-    assert not {"other", "fine", "escaped"} & {path.name for path in tmp_path.rglob("*")}
+    assert not {"other", name, f"{name}.part"} & {path.name for path in tmp_path.rglob("*")}
     server.files[name] = right
-    (tmp_path / "data/archives" / name).unlink(missing_ok=True)
     assert guidecap("download", "flickr8k", tmp_path / "data").code == 0
 
 
@@ -129,9 +152,10 @@ def test_a_users_own_archive_is_neither_replaced_nor_removed(guidecap, server, t
 
 
 def test_a_mirror_replaces_the_addresses(guidecap, server, tmp_path):
-    done = guidecap("download", "coco", tmp_path, "--mirror", server.url)
+    done = guidecap("download", "chair", tmp_path, "--mirror", server.url)
     assert done.code == 1 and "404" in done.err
-    assert [name for name, _ in server.requests] == ["caption_datasets.zip", "annotations_trainval2014.zip"]
+    assert "36,745,453" in guidecap("download", "coco", tmp_path, "--mirror", server.url).err
+    assert [name for name, _ in server.requests] == ["annotations_trainval2014.zip", "caption_datasets.zip"]
 
 
 def test_chairs_files_are_fetched_and_a_users_own_list_is_kept(guidecap, server, tmp_path, monkeypatch):
