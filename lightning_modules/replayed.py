@@ -76,7 +76,7 @@ class ReplayedStep:
         )
 
     def _step(self, *inputs: Tensor) -> Tensors:
-        # Other tensors on the weights' memory, as the weights' own autograd nodes are on DDP's stream.
+        # Other tensors on the weights' memory, as the weights' own autograd nodes are on the main stream.
         weights = {name: each.detach().requires_grad_() for name, each in self.weights.items()}
         terms = torch.func.functional_call(self._losses, weights, (_batch(*inputs[:7]),))
         with torch.autocast(inputs[0].device.type, enabled=False):

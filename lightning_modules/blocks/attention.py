@@ -7,7 +7,10 @@ from torch import Tensor, nn
 
 from datamodules.batch import Rows
 from lightning_modules.blocks.fusable import Fusable
+from lightning_modules.blocks.kernels import use_stock_bmm
 from lightning_modules.blocks.step_linear import StepLinear
+
+use_stock_bmm()
 
 
 class Annotations(NamedTuple):

@@ -1,10 +1,14 @@
 """Multi-head attention (Vaswani et al. 2017), in parts, so that keys and values can be kept."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
 
 from datamodules.batch import Rows
 from lightning_modules.blocks.attention import Annotations
+from lightning_modules.blocks.kernels import without_cudnn_attention
+from lightning_modules.blocks.launches import on_a_gpu
 from lightning_modules.blocks.step_linear import StepLinear
 
 
@@ -30,9 +34,10 @@ class MultiHeadAttention(nn.Module):
     ) -> Tensor:
         """(groups, queries, width) attend within their groups. `padding` is (groups, keys)."""
         allowed = None if padding is None else ~padding[:, None, None]
-        found = nn.functional.scaled_dot_product_attention(
-            self._split(queries), self._split(keys), self._split(values), allowed, is_causal=causal
-        )
+        with without_cudnn_attention() if on_a_gpu(queries) else nullcontext():
+            found = nn.functional.scaled_dot_product_attention(
+                self._split(queries), self._split(keys), self._split(values), allowed, is_causal=causal
+            )
         return found.transpose(1, 2).flatten(2)
 
     def over_regions(self, annotations: Annotations, rows: Rows, queries: Tensor) -> Tensor:
