@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import subprocess
 from functools import cache
 
@@ -13,10 +14,23 @@ WHEELS = "https://download.pytorch.org/whl"
 
 
 def best_device() -> torch.device:
-    if torch.cuda.is_available():
+    if torch.cuda.is_available() and has_kernels(0):
         return torch.device("cuda")
     _warn_of_unused_gpu()
     return torch.device("cpu")
+
+
+def has_kernels(gpu: int) -> bool:
+    """`is_available` asks only the driver, so it is also true for a GPU that this torch was not built for."""
+    built = re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    if not built:  # ROCm
+        return True
+    capability = torch.cuda.get_device_capability(gpu)
+    # Machine code runs on later GPUs of its own generation. PTX ("compute") is compiled for any later one.
+    return any(
+        divmod(int(target), 10) <= capability and (kind == "compute" or int(target) // 10 == capability[0])
+        for kind, target in built
+    )
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -26,24 +40,54 @@ def has_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
+def missing_kernels(gpu: int) -> str:
+    """What to tell the owner of a GPU that fails `has_kernels`."""
+    major, minor = torch.cuda.get_device_capability(gpu)
+    driver = found[0] if (found := _first_gpu()) else None
+    return (
+        f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(gpu)}. "
+        + _how_to_install(_fitting_cuda(major + minor / 10, driver))
+    )
+
+
 @cache
 def _warn_of_unused_gpu() -> None:
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles"):  # Hidden on purpose
+    if torch.cuda.is_available():
+        log.warning("Using the CPU: %s", missing_kernels(0))
         return
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")
+    if hidden or not (found := _first_gpu()):
+        return
+    driver, capability, name = found
+    cuda = _fitting_cuda(capability, driver)
+    fix = (
+        "The wheel fits it, so check CUDA_VISIBLE_DEVICES and that the job was given a GPU."
+        if (torch.version.cuda or "")[:2] == cuda[:2]
+        else _how_to_install(cuda)
+    )
+    log.warning(
+        "Using the CPU: torch %s cannot use the %s with driver %s. %s", torch.__version__, name, driver, fix
+    )
+
+
+def _first_gpu() -> tuple[int, float, str] | None:
+    """The driver's major version, and the GPU's compute capability and name."""
     query = ["nvidia-smi", "--query-gpu=driver_version,compute_cap,name", "--format=csv,noheader"]
     try:
         answer = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout
         driver, capability, name = answer.splitlines()[0].split(", ", 2)
-        # CUDA 13, the default wheel's, needs driver 580 and leaves out GPUs before Turing, such as the V100.
-        cuda = "12.6" if int(driver.partition(".")[0]) < 580 or float(capability) < 7.5 else "13.0"
+        return int(driver.partition(".")[0]), float(capability), name
     except (OSError, subprocess.SubprocessError, ValueError, IndexError):
-        return
+        return None
+
+
+def _fitting_cuda(capability: float, driver: int | None) -> str:
+    """CUDA 13, the default wheel's, needs driver 580 and leaves out GPUs before Turing, such as the V100."""
+    if capability >= 7.5 and (driver is None or driver >= 580):
+        return "13.0"
+    return "12.8" if capability >= 10 else "12.6"  # 12.6 has no kernels for Blackwell.
+
+
+def _how_to_install(cuda: str) -> str:
     index = f"{WHEELS}/cu{cuda.replace('.', '')}"
-    mend = (
-        "The wheel fits it, so check CUDA_VISIBLE_DEVICES and that the job was given a GPU."
-        if (torch.version.cuda or "")[:2] == cuda[:2]
-        else f"Install one that can: pip install --force-reinstall torch torchvision --index-url {index}"
-    )
-    log.warning(
-        "Using the CPU: torch %s cannot use the %s with driver %s. %s", torch.__version__, name, driver, mend
-    )
+    return f"Install a build that fits: pip install --force-reinstall torch torchvision --index-url {index}"

@@ -15,13 +15,14 @@ from pytorch_lightning.plugins.environments import (
     SLURMEnvironment,
     TorchElasticEnvironment,
 )
-from pytorch_lightning.strategies import DDPStrategy, Strategy
+from pytorch_lightning.strategies import Strategy
 
 from callbacks.preemption import SIGNALS
-from datamodules.features.device import best_device, has_bf16
+from datamodules.features.device import best_device, has_bf16, has_kernels, missing_kernels
 from experiments.config.methods import build_named
 from experiments.config.schema import TrainerConfig
 from experiments.errors import ExperimentError
+from experiments.launch.ddp import SameStreamDDP
 from experiments.launch.parent_watch import VARIABLE, for_children
 from lightning_modules.options import Named, name_and_arguments
 
@@ -64,9 +65,8 @@ class Devices:
 
     @staticmethod
     def of(trainer: TrainerConfig) -> "Devices":
-        accelerator = {"auto": best_device().type, "gpu": "cuda"}.get(
-            trainer.accelerator, trainer.accelerator
-        )
+        named = {"gpu": "cuda"}.get(trainer.accelerator, trainer.accelerator)
+        accelerator = best_device().type if named == "auto" else named
         if launched := _launched():
             check_counts(trainer, *launched)
         per_node, nodes = launched or (trainer.devices or 1, trainer.num_nodes or 1)
@@ -122,7 +122,7 @@ class Devices:
         # No buffer changes during training, and gradients may live in DDP's buckets to save a copy.
         usual: dict[str, Any] = {"broadcast_buffers": False, "gradient_as_bucket_view": True}
         usual["find_unused_parameters"] = name.endswith("_true")
-        return DDPStrategy(**usual | name_and_arguments(self.strategy)[1])
+        return SameStreamDDP(**usual | name_and_arguments(self.strategy)[1])
 
     def _environment(self) -> Any:
         if under_srun():
@@ -158,10 +158,13 @@ def _check_gpus(accelerator: str, per_node: int, chosen: bool) -> None:
             else "Lower trainer.devices, or set trainer.accelerator=cpu."
         )
         raise ExperimentError(f"The run needs {per_node} GPU(s) on this node, and {seen} can be seen. {mend}")
+    for gpu in range(per_node if accelerator == "cuda" and torch.cuda.is_available() else 0):
+        if not has_kernels(gpu):
+            raise ExperimentError(missing_kernels(gpu))
     if accelerator == "cpu" and allocated and not chosen:
         raise ExperimentError(
             f"SLURM gave this job {allocated} GPU(s), but torch {torch.__version__} cannot use any. "
-            "Install a build that fits the driver (see nvidia-smi), give Apptainer --nv, "
+            "Install a build that fits the GPU and its driver (see nvidia-smi), give Apptainer --nv, "
             "or set trainer.accelerator=cpu."
         )
     if accelerator == "cuda" and allocated > per_node and is_first_process():

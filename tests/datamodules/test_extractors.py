@@ -231,6 +231,7 @@ def test_the_ltg_recipe_gets_the_real_inceptions_features():
     [
         ("550.54.15, 8.0, NVIDIA A100", "whl/cu126"),
         ("580.65.06, 7.0, Tesla V100", "whl/cu126"),
+        ("570.86.10, 10.0, NVIDIA B200", "whl/cu128"),
         ("580.65.06, 9.0, NVIDIA H100", "The wheel fits"),
         ("No devices were found", ""),
     ],

@@ -1,5 +1,6 @@
 """Whole runs with `cuda_graphs=true`: on GPUs if there are any, and on an emulated one."""
 
+import os
 import signal
 from contextlib import ExitStack
 from functools import partial
@@ -59,3 +60,15 @@ def test_a_run_with_graphs_resumes_to_the_same_bits(train, tmp_path):
     assert "self_critical: resuming" in train("stopped", *more).succeed().log
     last = (RunFolder(tmp_path / name).last("self_critical") for name in ("whole", "stopped"))
     torch.testing.assert_close(*(read_checkpoint(path)[1]["state_dict"] for path in last), rtol=0, atol=0)
+
+
+def without_a_compiler(cache):
+    os.environ.update(CC="false", TRITON_CACHE_DIR=str(cache))
+
+
+def test_ddp_with_workers_and_one_sample_needs_no_compiler_or_side_stream(train, device, tmp_path):
+    if device == "cpu":
+        pytest.skip("only a GPU has streams and Triton's kernels")
+    more = ("trainer.strategy=ddp", "loader.workers=2", "self_critical.samples=1")
+    done = train("run", *more, before=partial(without_a_compiler, tmp_path)).succeed()
+    assert "AccumulateGrad" not in done.log
