@@ -29,6 +29,8 @@ from experiments.config.declarations import import_named
 from experiments.config.methods import build_named, build_reward
 from experiments.config.schema import SelfCriticalConfig, TrainerConfig
 from experiments.errors import ExperimentError
+from experiments.launch.forking import hide_garbage_from_forks
+from experiments.training.monitors import CheckMonitors, explain_monitor
 from lightning_modules.base import CaptioningModule
 from lightning_modules.options import Named, StageOptions, name_and_arguments
 
@@ -52,7 +54,8 @@ def build_trainer(
         own.append(EarlyStopping(name, mode=mode, patience=stage.patience, check_on_train_epoch_end=False))
     if isinstance(stage, SelfCriticalConfig):
         own.append(SelfCriticalCider(stage.samples, stage.baseline, build_reward(stage), stage.kl))
-    own += [build_named(named, "trainer.callbacks", Callback) for named in trainer.callbacks]
+    own += _users_callbacks(trainer, module)
+    hide_garbage_from_forks()
     return Trainer(
         **others,
         callbacks=[*own, *callbacks],
@@ -70,6 +73,16 @@ def build_trainer(
         enable_progress_bar=any(isinstance(callback, ProgressBar) for callback in own),
         enable_model_summary=False,
     )
+
+
+def _users_callbacks(trainer: TrainerConfig, module: CaptioningModule) -> list[Callback]:
+    callbacks = [build_named(named, "trainer.callbacks", Callback) for named in trainer.callbacks]
+    once_an_epoch = trainer.val_check_interval in (None, 1.0) and trainer.check_val_every_n_epoch == 1
+    for callback in callbacks:
+        # It would settle this from the Trainer's intervals, which `ValidationTimes` stands in for.
+        if isinstance(callback, EarlyStopping) and not once_an_epoch:
+            callback._check_on_train_epoch_end = bool(callback._check_on_train_epoch_end)
+    return [CheckMonitors(callbacks, module), *callbacks]
 
 
 def check_logger(named: Named | None) -> None:
@@ -104,7 +117,9 @@ def explained_failures(stage: str, run: Path) -> Iterator[None]:
             f"{stage} diverged: {error}. The checkpoints in {run} are from before that. "
             f"In a new run, lower {stage}.learning_rate or set trainer.gradient_clip_val."
         ) from error
-    except (RuntimeError, ConnectionError, EOFError) as error:
+    except Exception as error:
+        if unlogged := explain_monitor(error, stage):
+            raise unlogged from error
         if not _lost_a_worker(error):
             raise
         raise ExperimentError(
@@ -116,7 +131,7 @@ def explained_failures(stage: str, run: Path) -> Iterator[None]:
 def _lost_a_worker(error: BaseException) -> bool:
     """torch notices the death, or only that the worker no longer answers for a batch that it sent."""
     frames = traceback.extract_tb(error.__traceback__)
-    unanswered = not isinstance(error, RuntimeError) and any(
+    unanswered = isinstance(error, ConnectionError | EOFError) and any(
         frame.name == "_try_get_data" for frame in frames
     )
     return unanswered or str(error).startswith("DataLoader worker (pid")
