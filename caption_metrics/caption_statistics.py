@@ -33,12 +33,13 @@ def sameness_note(tokenized: Sequence[str]) -> str | None:
     """Where references are alike, a system that ignores the picture can score well."""
     counts, images = Counter(tokenized), len(tokenized)
     ((commonest, count),) = counts.most_common(1)
+    quoted = repr(commonest[:80] + "…" * (len(commonest) > 80))
     if images > 1 and len(counts) == 1:
-        return f"The {images:,} images have only one distinct caption, {commonest!r:.100}."
+        return f"The {images:,} images have only one distinct caption, {quoted}."
     if images >= FEWEST_IMAGES_FOR_SHARES and (2 * count > images or 10 * len(counts) <= images):
         return (
             f"The {images:,} images have only {len(counts):,} distinct captions, "
-            f"and {count:,} of them have {commonest!r:.100}."
+            f"and {count:,} of them have {quoted}."
         )
     return None
 

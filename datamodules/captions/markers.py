@@ -44,6 +44,11 @@ def marker_remover(captions: Sequence[str], path: Path) -> Callable[[str], str] 
     return ends.stripped
 
 
+def without_any_marker(text: str) -> str:
+    """For comparing texts. It may also remove a caption's own first or last word."""
+    return _Ends([MARKER, POSSIBLE_MARKER]).stripped(text)
+
+
 def _whole_word(token: str) -> str:
     return re.escape(token) if token[0] in "<[" else rf"(?<!\S){re.escape(token)}(?![^\s.])"
 

@@ -16,7 +16,7 @@ NONE = "none"
 ESCAPES = {r"\n": "\n", r"\t": "\t"}
 SEPARATOR = re.compile(r"&{2,}|\|{2,}|;{2,}|<sep>|\[sep\]|<\|sep\|>", re.IGNORECASE)  # Never part of prose.
 POSSIBLE_SEPARATOR = re.compile(
-    r"[|;；｜¦§•\t\n\x1e\x1f]|([#@~^$%*+=/\\:_-])\1+|(?<= )[#@~^*/\\](?= )|</?\w{1,20} ?/?>"
+    r"([#@~^$%*+=/\\:_-])\1+|[|;；｜¦§•#~^\t\n\x1e\x1f]|(?<= )[@*/\\](?= )|\.,|</?\w{1,20} ?/?>"
 )
 JOINED_SHARE, POSSIBLY_JOINED_SHARE, FEWEST_POSSIBLY_JOINED = 0.1, 0.5, 2
 LONGEST_JOINED_CAPTION = 300  # Characters. Longer parts are the paragraphs of one description.
@@ -29,7 +29,11 @@ def separator_in(captions: Sequence[str], images: int, path: Path, given: str | 
     sample = sample_of(captions)
     separator, joined = _commonest(SEPARATOR, sample)
     if joined and len(joined) >= max(JOINED_SHARE * len(sample), min(2, len(sample))):
-        log.warning("%s: splitting its captions at %s. --caption-separator none would not.", path, separator)
+        log.warning(
+            "%s: split its captions at %s. To keep them whole, give --caption-separator=none.",
+            path,
+            separator,
+        )
         return separator
     if len(captions) > images:  # The file has another way to give an image several captions.
         return None

@@ -7,6 +7,7 @@ from pathlib import Path
 from caption_metrics.caption_statistics import letters_of
 from caption_metrics.errors import ScoringError
 from datamodules.captions.fields import FieldsError
+from datamodules.captions.markers import without_any_marker
 from datamodules.captions.reading import read_captions
 from datamodules.captions.records import CaptionedImage, names_image
 from datamodules.errors import DataError
@@ -18,19 +19,23 @@ REFERENCE_NAME = re.compile(
 INPUT_NAME = re.compile(r"prompt|question|instruction|input|query|argument", re.IGNORECASE)
 REPEATED_SHARE = 0.9
 
+Candidates = Mapping[int | str, Sequence[str]]
+
 
 def asking_for_field(error: FieldsError, references: Sequence[CaptionedImage]) -> ScoringError:
     """Lists the fields. It favours one only if that is named like a model's output and is no reference."""
-    possible = _possible_fields(error, references)
-    outputs = [path for path in possible if OUTPUT_NAME.search(path) and _is_answer(path, error.prose[path])]
+    known = {letters_of(caption) for image in references for caption in image.captions}
+    outputs = [
+        path
+        for path, text in _texts(error).items()
+        if OUTPUT_NAME.search(path) and _is_answer(path, text) and not _begins_with_one_of(text, known)
+    ]
     # Of a raw and a tidied answer, harnesses write the tidied one later.
     field = min(reversed(outputs), key=lambda path: path.count("."), default="NAME")
     return ScoringError(error.advising("--prediction-image-field", error.image, "--prediction-field", field))
 
 
-def repeats_references(
-    predictions: Mapping[int | str, Sequence[str]], references: Sequence[CaptionedImage]
-) -> bool:
+def repeats_references(predictions: Candidates, references: Sequence[CaptionedImage]) -> bool:
     repeats = [
         _is_made_of(predictions[image.id][0], image.captions)
         for image in references
@@ -39,28 +44,30 @@ def repeats_references(
     return bool(repeats) and sum(repeats) >= REPEATED_SHARE * len(repeats)
 
 
-def check_no_other_field(path: Path, encoding: str | None, references: Sequence[CaptionedImage]) -> None:
-    """For a file whose usual field has turned out to hold the references."""
+def check_no_other_field(
+    path: Path, encoding: str | None, predictions: Candidates, references: Sequence[CaptionedImage]
+) -> None:
+    """For a file whose usual field has turned out to hold the references. It looks at the first record."""
     try:
         read_captions([path], image_field="\0", encoding=encoding)  # No such field, so it lists them all.
     except FieldsError as error:
-        if _possible_fields(error, references):
-            error.problem = f"{path}: the field that would be scored holds the references"
-            raise asking_for_field(error, references) from error
+        first = [image for image in references if image.id == next(iter(predictions))]
+        usual = [*first[0].captions, *predictions[first[0].id]]
+        for name, text in _texts(error).items():
+            is_other = not any(_is_made_of(each, usual) for each in (text, without_any_marker(text)))
+            if OUTPUT_NAME.search(name) or (is_other and _is_answer(name, text)):
+                error.problem = f"{path}: the field that would be scored repeats the references"
+                raise asking_for_field(error, first) from error
     except DataError:
         return
 
 
-def _possible_fields(error: FieldsError, references: Sequence[CaptionedImage]) -> list[str]:
-    known = {letters_of(caption) for image in references for caption in image.captions}
-    return [
-        path
+def _texts(error: FieldsError) -> dict[str, str]:
+    return {
+        path: text
         for path, text in error.prose.items()
-        if isinstance(error.fields[path], str)
-        and (OUTPUT_NAME.search(path) or _is_answer(path, text))
-        and not REFERENCE_NAME.search(path)
-        and not _is_reference(letters_of(text), known)
-    ]
+        if isinstance(error.fields[path], str) and not REFERENCE_NAME.search(path)
+    }
 
 
 def _is_answer(path: str, text: str) -> bool:
@@ -70,8 +77,9 @@ def _is_answer(path: str, text: str) -> bool:
     return is_sentence and not INPUT_NAME.search(path)
 
 
-def _is_reference(letters: str, known: set[str]) -> bool:
-    """One of them, or several written as one piece of text."""
+def _begins_with_one_of(text: str, known: set[str]) -> bool:
+    """As several references do that are written as one piece of text."""
+    letters = letters_of(without_any_marker(text))
     return letters in known or any(letters[:end] in known for end in range(10, min(len(letters), 1000)))
 
 

@@ -56,9 +56,9 @@ class Reading:
             results = read_predictions(path, self.encoding, own, theirs)
         except FieldsError as error:
             raise asking_for_field(error, references) from error
-        if references and repeats_references(_matched(results, references, path), references):
+        if references and repeats_references(found := _matched(results, references, path), references):
             if not self.prediction_field:
-                check_no_other_field(path, self.encoding, references)
+                check_no_other_field(path, self.encoding, found, references)
             log.warning(f"{path}: its captions repeat the references. Check that they are a model's.")
         return results
 

@@ -79,11 +79,13 @@ def test_ordinary_captions_stay_whole(read, caplog, texts):
 def test_a_separator_that_is_never_prose_splits_captions(read, caplog, separator):
     joined = [separator.join(pair) for pair in PAIRS]
     assert read([*joined, "A lone bird"]) == [*PAIRS, ("A lone bird",)]
-    assert f"splitting its captions at {separator.strip()}" in caplog.text
+    assert f"split its captions at {separator.strip()}" in caplog.text
     assert read(joined, caption_separator="none") == [(text,) for text in joined]
 
 
-@pytest.mark.parametrize("separator", ["|", " | ", "; ", "\n", "\t", " / ", "###", " @@ ", "<br>", " -- "])
+@pytest.mark.parametrize(
+    "separator", ["|", " | ", "; ", "\n", "\t", " / ", "###", "#", " @@ ", "<br>", " -- "]
+)
 def test_a_doubtful_separator_is_refused_with_the_option_that_reads_it(read, separator):
     joined = [separator.join(pair) for pair in PAIRS]
     with pytest.raises(DataError, match="look like several") as refusal:

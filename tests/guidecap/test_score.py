@@ -246,6 +246,12 @@ def test_markers_are_not_scored(score, key):
     assert scores_in(outcome) == EXPECTED and "markers around its captions: <s> </s>" in outcome.err
 
 
+@pytest.mark.parametrize("form", ["<start> {} <end>", "startseq {}", "{}"])
+def test_perfect_captions_are_scored_with_or_without_markers(score, form):
+    results = [{"image_id": row[0], "caption": form.format(row[3][0])} for row in IMAGES[:3]]
+    assert scores_in(score(results, *QUICK, "--json"))["Bleu_4"] == pytest.approx(1)
+
+
 def test_joined_references_are_scored_apart(score, tmp_path):
     references = write(tmp_path / "own.json", {row[0]: " | ".join(row[3]) for row in IMAGES[:3]})
     assert "--caption-separator='|'" in score(RESULTS, *QUICK, references=references).err
