@@ -1,19 +1,14 @@
 """Each stage's training curves, thinned and titled for a page."""
 
-import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import groupby
-from statistics import fmean
 from typing import Any
 
 from experiments.evaluation.compared_runs import ComparedRun
+from experiments.report.thinning import Row, thinned
 from experiments.runs.folder import RunFolder
 from experiments.runs.metrics_file import PLACE, read_metrics
 
-Point = tuple[int, float, int]  # Step, value and epoch.
-
-MOST_POINTS = 200
 FIRST = {
     "val/cider": "Validation CIDEr ×100, greedy",
     "val/loss": "Validation loss",
@@ -35,7 +30,7 @@ _SPELLINGS = {"train": "training term:", "val": "validation", "cider": "CIDEr ×
 
 def stage_curves(runs: Sequence[ComparedRun]) -> list[dict[str, Any]]:
     """For each stage, a chart for each metric, with a line for each run that logged it."""
-    points: dict[str, dict[str, dict[int, list[Point]]]] = defaultdict(lambda: defaultdict(dict))
+    rows: dict[str, dict[str, dict[int, list[Row]]]] = defaultdict(lambda: defaultdict(dict))
     borrowed: dict[str, list] = defaultdict(list)
     order: list[str] = []
     for place, run in enumerate(runs):
@@ -50,18 +45,19 @@ def stage_curves(runs: Sequence[ComparedRun]) -> list[dict[str, Any]]:
                 borrowed[stage].append({"run": place, "source": summary.source})
         for row in read_metrics(folder.metrics):
             for metric, value in row.items() if row["stage"] in stages else ():
-                if metric not in PLACE and math.isfinite(value):
-                    point = row["stage_step"], value * (100 if metric.endswith("cider") else 1), row["epoch"]
-                    points[row["stage"]][metric].setdefault(place, []).append(point)
+                if metric not in PLACE:
+                    scaled = value * (100 if metric.endswith("cider") else 1)
+                    line = rows[row["stage"]][metric].setdefault(place, [])
+                    line.append(Row(row["stage_step"], scaled, row["epoch"]))
     return [
         {
             "name": stage,
             "title": _capitalised(stage.replace("_", "-")),
-            "charts": [_chart(metric, points[stage][metric]) for metric in _ordered(points[stage])],
+            "charts": [_chart(metric, rows[stage][metric]) for metric in _ordered(rows[stage])],
             "borrowed": borrowed[stage],
         }
         for stage in order
-        if points[stage] or borrowed[stage]
+        if rows[stage] or borrowed[stage]
     ]
 
 
@@ -84,24 +80,15 @@ def _merged(known: Sequence[str], stages: Sequence[str]) -> list[str]:
     return merged
 
 
-def _chart(metric: str, lines: Mapping[int, Sequence[Point]]) -> dict[str, Any]:
-    # One width for all the runs, so that their points fall on the same steps.
-    width = math.ceil(max(step for points in lines.values() for step, _, _ in points) / MOST_POINTS) or 1
+def _chart(metric: str, lines: Mapping[int, Sequence[Row]]) -> dict[str, Any]:
+    last_step = max(row.step for rows in lines.values() for row in rows)
     # What else a method logs while training is a term of its loss.
     words = " ".join(_SPELLINGS.get(word, word) for word in metric.replace("/", "_").split("_"))
     return {
         "metric": metric,
         "title": (FIRST | LAST).get(metric) or _capitalised(words),
-        "lines": [{"run": run, "points": _thinned(points, width)} for run, points in lines.items()],
+        "lines": [{"run": run, "points": thinned(rows, last_step)} for run, rows in lines.items()],
     }
-
-
-def _thinned(points: Sequence[Point], width: int) -> list[Point]:
-    """When there are too many to see, those within `width` steps are averaged."""
-    width = width if len(points) > MOST_POINTS else 1
-    groups = [list(group) for _, group in groupby(sorted(points), lambda point: (point[0] - 1) // width)]
-    means = [float(f"{fmean(value for _, value, _ in group):.5g}") for group in groups]
-    return [(group[-1][0], mean, group[-1][2]) for group, mean in zip(groups, means, strict=True)]
 
 
 def _ordered(metrics: Mapping[str, Any]) -> list[str]:

@@ -20,16 +20,16 @@ from experiments.report.curves import first_stage, stage_curves
 from experiments.report.diagnoses import diagnoses
 from experiments.report.gallery import gallery
 from experiments.report.replacing import MARK, check_replaceable
-from experiments.report.scores import conflicting_settings, scores_content
+from experiments.report.scores import score_notes, scores_content
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 ASSETS = Path(__file__).with_name("assets")
 STYLES = ("uplot/uPlot.min.css", "page.css")
 SCRIPTS = (
-    *("uplot/uPlot.iife.min.js", "elements.js", "view.js", "scores.js", "curves.js"),
-    *("search.js", "spotlight.js", "entry.js", "closeup.js", "gallery.js"),
+    *("uplot/uPlot.iife.min.js", "elements.js", "view.js", "address.js", "settings.js", "scores.js"),
+    *("readout.js", "curves.js", "search.js", "spotlight.js", "entry.js", "closeup.js", "gallery.js"),
 )
 
 
@@ -92,7 +92,7 @@ def _render(title: str, comparison: Comparison, diagnosed: Mapping[int, Any], co
         pairs_table=verdict.pairs_table(comparison),
         p_text=p_text,
         gap_range=(min(ends), max(ends)) if any(ends) else (-1, 1),
-        settings=conflicting_settings(comparison.systems),
+        notes=score_notes(comparison),
         diagnoses=diagnosed,
         style=_joined(STYLES),
         content=content,

@@ -1,7 +1,5 @@
 """A comparison as the page's scripts need it. Scores are ×100."""
 
-import os
-from collections.abc import Sequence
 from typing import Any
 
 from experiments.evaluation.compared_runs import ComparedRun
@@ -18,13 +16,14 @@ def scores_content(comparison: Comparison) -> dict[str, Any]:
     runs = [
         {
             "system": at,
-            "name": name,
+            "name": _run_name(system, label),
+            "label": label,
             "method": (run.settings or {}).get("method"),
             "scores": [100 * run.scores.values[key] for key in keys],
             "settings": _settings(run),
         }
         for at, system in enumerate(systems)
-        for run, name in zip(system.runs, run_names(system), strict=True)
+        for run, label in zip(system.runs, _run_labels(system), strict=True)
     ]
     pairs = [
         {
@@ -61,28 +60,33 @@ def scores_content(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def conflicting_settings(systems: Sequence[System]) -> list[str]:
-    """The keys that have two values, and not those that some systems merely lack."""
-    known = [system.settings for system in systems if system.settings]
-    keys = dict.fromkeys(key for settings in known for key in settings)
-    return [key for key in keys if len({str(each[key]) for each in known if key in each}) > 1]
+def score_notes(comparison: Comparison) -> dict[str, list[str]]:
+    """Each warning about what a score hides, with the runs that it is about."""
+    notes: dict[str, list[str]] = {}
+    for system in comparison.systems:
+        for run, label in zip(system.runs, _run_labels(system), strict=True):
+            for note in run.scores.notes:
+                notes.setdefault(note, []).append(_run_name(system, label))
+    return notes
 
 
-def run_names(system: System) -> list[str]:
-    if len(system.runs) == 1:
-        return [system.name]
-    if system.name.endswith("*") and not system.runs[0].source.name:  # It stands for the paths' endings.
-        paths = [str(run.source.path.absolute()) for run in system.runs]
-        return [system.name[:-1] + path[len(os.path.commonprefix(paths)) :] for path in paths]  # noqa: RUF071
+def _run_name(system: System, label: str) -> str:
+    return f"{system.name} · {label}" if system.runs[1:] else system.name
+
+
+def _run_labels(system: System) -> list[str]:
+    """What tells each of a system's runs from the others."""
     seeds = [run.seed for run in system.runs]
     by_seed = None not in seeds and len(set(seeds)) == len(seeds)
-    return [f"{system.name} · {f'seed {run.seed}' if by_seed else run.source}" for run in system.runs]
+    return [f"seed {run.seed}" if by_seed else str(run.source) for run in system.runs]
 
 
 def _settings(run: ComparedRun) -> dict[str, str] | None:
     if run.settings is None:
         return None
-    return {key: str(value) or '""' for key, value in (run.settings | {"seed": run.seed}).items()}
+    # A setting that is None reads the same as one that was never recorded.
+    settings = run.settings | {"seed": run.seed}
+    return {key: "not set" if value is None else str(value) or '""' for key, value in settings.items()}
 
 
 def _colour(place: int) -> str:

@@ -7,6 +7,7 @@ import typer
 
 from guidecap.caption_file_options import (
     CaptionField,
+    CaptionSeparator,
     Encoding,
     ImageField,
     PredictionField,
@@ -45,12 +46,13 @@ def report(
     by: By = None,
     image_field: ImageField = None,
     caption_field: CaptionField = None,
+    caption_separator: CaptionSeparator = None,
     prediction_image_field: PredictionImageField = None,
     prediction_field: PredictionField = None,
     encoding: Encoding = None,
 ) -> None:
     """Write one self-contained HTML page: scores, training curves, and captions with their attention."""
-    from experiments.evaluation.compared_runs import Reading
+    from experiments.evaluation.results_file import Reading
     from experiments.report.page import write_report
 
     write_report(
@@ -67,5 +69,7 @@ def report(
         search={"beam": beam} if beam else None,
         metrics=metrics,
         by=by,
-        reading=Reading(image_field, caption_field, prediction_image_field, prediction_field, encoding),
+        reading=Reading(
+            image_field, caption_field, prediction_image_field, prediction_field, encoding, caption_separator
+        ),
     )

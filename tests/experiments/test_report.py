@@ -8,7 +8,7 @@ import shutil
 import numpy as np
 import pytest
 
-from experiments.report.curves import MOST_POINTS
+from experiments.report.thinning import MOST_POINTS, Point
 from experiments.runs.metrics_file import read_metrics
 
 
@@ -63,20 +63,25 @@ def test_curves_follow_the_stages_up_to_the_one_that_is_shown(report, runs):
     for run, line in zip(runs, chart["lines"], strict=True):
         rows = [row for row in read_metrics(run / "metrics.csv") if row["stage"] == "cross_entropy"]
         logged = [100 * row["val/cider"] for row in rows if "val/cider" in row]
-        assert [value for _, value, _ in line["points"]] == pytest.approx(logged, rel=1e-4)
+        assert [Point(*point).mean for point in line["points"]] == pytest.approx(logged, rel=1e-4)
     assert not any("picture" in entry or "explanations" in entry for entry in content["entries"])
 
 
-def test_a_long_curve_is_thinned_and_loses_its_infinities(report, runs, tmp_path):
+def test_a_long_curve_is_thinned_and_keeps_its_extremes_and_infinities(report, runs, tmp_path):
     run = shutil.copytree(runs[1], tmp_path / "run")
     rows = [f"cross_entropy,1,{step},{step},{step if step % 9 else 'inf'}\n" for step in range(1, 5001)]
     (run / "metrics.csv").write_text("stage,epoch,step,stage_step,train/loss\n" + "".join(rows))
 
     [stage] = report(run, "--pictures", 0)[0]["stages"]
 
-    points = stage["charts"][0]["lines"][0]["points"]
-    assert len(points) == MOST_POINTS and points[-1][0] == 5000
-    assert all(step - 30 < value <= step for step, value, _ in points)
+    points = [Point(*point) for point in stage["charts"][0]["lines"][0]["points"]]
+    assert len(points) == MOST_POINTS
+    for first, point in zip(range(1, 5001, 25), points, strict=True):
+        steps = range(first, first + 25)
+        finite, infinite = [step for step in steps if step % 9], [step for step in steps if not step % 9]
+        assert point.steps == [first, first + 24] and point.mean == pytest.approx(np.mean(finite), rel=1e-4)
+        assert point.extremes == [[finite[0]] * 2, [finite[-1]] * 2]
+        assert point.not_finite == [["∞", infinite[0], len(infinite)]]
 
 
 def test_the_pictures_go_to_the_images_that_lead_each_order(report, trained):

@@ -141,6 +141,22 @@ def is_uncovered(locator):
     )
 
 
+def is_on_screen(locator):
+    """All of it, and not cut off by a box that scrolls sideways."""
+    return locator.evaluate(
+        """node => {
+            const {left, top, right, bottom} = node.getBoundingClientRect();
+            const edge = node.closest(".scrolls")?.getBoundingClientRect().right ?? innerWidth;
+            return right > left && left >= 0 && top >= -1 && right <= edge + 1 && bottom <= innerHeight + 1;
+        }"""
+    )
+
+
+def table_rows(table):
+    cells = "rows => rows.map(row => [...row.cells].map(cell => cell.innerText))"
+    return {key: values for key, *values in table.locator("tbody tr").evaluate_all(cells)}
+
+
 def settle(page):
     page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
 
@@ -276,6 +292,75 @@ def test_only_the_settings_that_differ_between_the_chosen_two_are_shown(visit, r
     assert page.locator("#pair-settings tbody th").all_inner_texts() == ["seed"]
 
 
+def test_a_warm_start_and_each_run_of_a_group_show_among_the_settings(opened, trained):
+    source = trained("soft-attention")
+    warm = trained("updown", f"init={source}", "cross_entropy.ema=0.9")
+    other = trained("soft-attention", "seed=7", "cross_entropy.learning_rate=0.003", "search.beam=2")
+    page = opened([f"cold={source}", f"cold={other}", f"warm={warm}"])
+    choose(page, run="cold", against="warm")
+    page.click("#settings > summary")
+
+    for place in ("#all-settings", "#pair-settings"):
+        rows = table_rows(page.locator(f"{place} table").first)
+        assert rows["init"][0] == "not set" != rows["init"][1]
+        assert rows["cross_entropy.ema"][1] == "0.9" != rows["cross_entropy.ema"][0]
+        assert rows["cross_entropy.learning_rate"][0] == "0.01 (seed 0)\n0.003 (seed 7)"
+        assert "model.hidden" not in rows and "self_critical.epochs" not in rows
+        assert "self_critical.*" in page.locator(f"{place} summary").inner_text()
+    assert "beam 3 and 2" in page.locator("#comparison").inner_text()
+    assert "beam=3 and 2" in page.locator("#statistics").text_content()
+
+
+@pytest.fixture(scope="module")
+def long_report(trained, tmp_path_factory):
+    """2,000 rows of a loss that spikes, has a NaN and ends as infinity, beside a run of two rows."""
+    folder = tmp_path_factory.mktemp("long")
+    losses = dict.fromkeys(range(1, 2001), 10) | {20: 4, 503: 90, 1005: "nan"}
+    losses |= dict.fromkeys(range(1501, 2001), "inf")
+    for name, logged in {"long": losses, "short": {20: 15.138, 1000: "nan"}}.items():
+        run = shutil.copytree(trained("ltg-review-net"), folder / name)
+        rows = [f"cross_entropy,1,{step},{step},{loss},nan\n" for step, loss in logged.items()]
+        (run / "metrics.csv").write_text(
+            "stage,epoch,step,stage_step,train/loss,train/words\n" + "".join(rows)
+        )
+    write_report([folder / "long", folder / "short"], folder / "long.html", pictures=0, diagnosis=False)
+    return folder / "long.html"
+
+
+@in_both_browsers
+def test_a_long_curve_says_what_it_averages_and_shows_its_spikes_and_nan(visit, long_report):
+    page = visit(long_report)
+    chart = page.locator('[data-metric="train/loss"]')
+    chart.scroll_into_view_if_needed()
+    settle(page)
+    area, canvas = chart.locator(".u-over").bounding_box(), chart.locator("canvas").bounding_box()
+
+    def readout(step):
+        page.mouse.move(area["x"] + area["width"] * step / 2000, area["y"] + 50)
+        settle(page)
+        return " ".join(chart.locator(".values").inner_text().split())
+
+    def is_blue_near_the_top(step):
+        x, y = round(area["x"] - canvas["x"] + area["width"] * step / 2000), round(area["y"] - canvas["y"])
+        red, _, blue = pixels(chart.locator("canvas"))[y - 3 : y + 40, x - 2 : x + 3].transpose(2, 0, 1)
+        return (blue - red > 0.5).any()
+
+    assert [is_blue_near_the_top(step) for step in (250, 510, 750, 1010, 1800)] == [0, 1, 0, 1, 1]
+    assert "Steps 501 to 510, epoch 1 long mean 18 " in readout(510)
+    assert "highest 90 at step 503" in readout(510)
+    assert "mean 10 " in readout(1010) and "NaN at step 1,005" in readout(1010)
+    assert "long ∞ ∞ in 10 rows from step 1,791" in readout(1800)
+    assert "short NaN At step 1,000" in readout(1000)
+    for key in ("Home", "ArrowRight"):
+        chart.get_by_role("slider").press(key)
+    assert chart.get_by_role("slider").get_attribute("aria-valuetext") == (
+        "Steps 11 to 20, epoch 1; long mean 9.4 Lowest 4 at step 20, highest 10 at step 11.; "
+        "short 15.138 At step 20."
+    )
+    assert page.locator('[data-metric="train/words"]').is_visible()  # It has nothing but NaN.
+    assert page.locator("#means-note").is_visible() and page.locator("#not-finite-note").is_visible()
+
+
 @in_both_browsers
 def test_a_chart_reads_out_every_run_to_the_mouse_and_the_keyboard(visit, runs_report, trained):
     page = visit(runs_report, "#stage=cross_entropy")
@@ -366,8 +451,127 @@ def test_search(visit, files_report):
         choose(page, scope=scope)
         page.fill("[name=search]", query)
         assert shown(page) == list(ids), query
-        assert page.locator("#empty").is_visible() == (not ids)
+        assert ("No image matches" in page.locator("#absent").inner_text()) == (not ids)
     assert page.locator("mark").all_inner_texts() == ["farmer’s"]
+
+
+@in_both_browsers
+def test_search_ignores_accents_and_punctuation_and_takes_numbers_whole(opened, tmp_path):
+    texts = [
+        "12 dogs run",
+        "2 dogs, running",
+        "un cafe\u0301 à Łódź",
+        "Straße cafe",
+        "2.5 dogs?",
+        "ガラスと犬",
+        "कुत्ता",
+    ]
+    references = {f"COCO_000{name}.jpg": [text] for name, text in zip(range(771, 778), texts, strict=True)}
+    page = opened(**results(tmp_path, references, only=["x"] * len(texts)))
+    for query, ids, marks in [
+        ('"2 dogs"', "1", ["2 dogs"]),
+        ('"5 dogs"', "", []),
+        ("773", "2", ["000773"]),
+        ("cafe", "23", ["café", "cafe"]),
+        ("CAFÉ lodz", "2", ["café", "Łódź"]),
+        ("strasse", "3", ["Straße"]),
+        ("running, dogs", "1", ["dogs", "running"]),
+        ("running,dogs .", "1", ["dogs", "running"]),
+        ('"dogs running"', "1", ["dogs, running"]),
+        ('"dogs, run"', "0", ["dogs run"]),
+        ("?", "4", ["?"]),
+        ("犬、ガラス", "5", ["ガラス", "犬"]),
+        ("カラス", "", []),  # Another word, though it differs only by a mark.
+        ("कत्ता", "", []),
+    ]:
+        page.fill("[name=search]", query)
+        assert (shown(page), page.locator("mark").all_inner_texts()) == (list(ids), marks), query
+
+
+def test_an_order_that_hides_matches_says_so_and_can_be_left(visit, files_report):
+    page = visit(files_report, "#run=new&against=third&order=differ&search=thing")
+    assert (
+        page.locator("#absent").inner_text().startswith("This order leaves out ties, which hides 12 matching")
+    )
+    page.click("#absent button")
+    assert len(shown(page)) == 12 and page.locator("#absent").inner_text() == ""
+
+    visit(files_report, "#run=new&against=third&order=wins")
+    assert shown(page) == ["1"] and "ties and losses, which hides 14 images" in page.inner_text("#absent")
+
+
+@in_both_browsers
+@pytest.mark.parametrize("width", [1280, 400])
+def test_the_address_opens_at_the_clicked_word(visit, runs_report, width):
+    page = visit(runs_report)
+    page.set_viewport_size({"width": width, "height": 600})
+    page.click("#settings > summary")
+    entry = page.locator(".entry").nth(6)
+    word = entry.locator(".word").last
+    for each in (page.locator(".word").first, entry.locator(".word").first, word):
+        each.press("Enter")
+    address, readout = page.evaluate("location.href"), entry.locator(".readout").inner_text()
+
+    for leave_and_return in [
+        page.reload,
+        lambda: (page.goto("about:blank"), page.goto(address)),
+        lambda: (visit(runs_report, "#at=scores"), settle(page), page.goto(address)),  # In the same tab.
+    ]:
+        leave_and_return()
+        settle(page)
+        assert word.get_attribute("aria-pressed") == "true" and is_uncovered(word)
+        assert entry.locator(".readout").inner_text() == readout
+        assert page.locator(".word[aria-pressed=true]").count() == 2
+        assert page.locator("#all-settings").is_visible()
+
+    page.locator("#stages button").first.click()
+    address = page.evaluate("location.href")
+    page.goto("about:blank")
+    page.goto(address)
+    assert is_on_screen(page.locator("#stages"))
+
+
+@in_both_browsers
+def test_the_closeup_holds_the_page_still_and_back_closes_it(visit, runs_report):
+    page = visit(runs_report)
+    page.set_viewport_size({"width": 400, "height": 500})
+    dialog, frame = page.locator("dialog"), page.locator(".frame").nth(3)
+    steps = page.evaluate("history.length")
+
+    for close in [
+        lambda: page.evaluate("history.back()"),
+        lambda: page.keyboard.press("Escape"),
+        page.get_by_role("button", name="Close").click,
+    ]:
+        frame.click()
+        place = page.evaluate("scrollY")
+        for x in (200, 2):  # Over it and beside it.
+            page.mouse.move(x, 250)
+            page.mouse.wheel(0, 9000)
+            page.mouse.wheel(0, 9000)
+        page.wait_for_function("() => document.querySelector('dialog').scrollTop > 0")
+        close()
+        page.wait_for_function("() => !location.hash.includes('image=')")
+        settle(page)
+        assert dialog.is_hidden() and page.evaluate("scrollY") == pytest.approx(place, abs=1)
+
+    page.evaluate("history.forward()")
+    dialog.wait_for()
+    page.keyboard.press("Escape")
+    page.wait_for_function("() => !location.hash.includes('image=')")
+    # Four openings have made one step, which is now ahead.
+    assert page.evaluate("[history.length, history.state]") == [steps + 1, None]
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_the_closeup_has_an_edge(visit, runs_report, scheme):
+    page = visit(runs_report)
+    page.emulate_media(color_scheme=scheme)
+    page.locator(".frame").first.click()
+    box = page.locator("dialog").bounding_box()
+    across = {"x": box["x"] - 4, "y": box["y"] + box["height"] / 2, "width": 8, "height": 1}
+    greys = np.asarray(Image.open(io.BytesIO(page.screenshot(clip=across))).convert("L"))
+    assert np.ptp(greys) > 100
 
 
 @in_both_browsers
@@ -375,7 +579,7 @@ def test_the_view_survives_back_a_reload_and_sharing(visit, files_report, browse
     page = visit(files_report)
     choose(page, run="new", scope="In new", order="Highest CIDEr of new")
     page.fill("[name=search]", "a")
-    address = page.url
+    address = page.evaluate("location.href")
 
     for leave_and_return in [
         lambda: (page.goto("about:blank"), page.go_back()),
@@ -426,6 +630,23 @@ def test_a_narrow_screen_keeps_the_names_beside_the_scores(visit, runs_report):
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
 
 
+@in_both_browsers
+def test_a_narrow_screen_shows_every_difference_and_readout(visit, runs_report):
+    page = visit(runs_report, f"#run=hsg&against={LONG}&stage=cross_entropy&open=all-pairs+more-charts")
+    page.set_viewport_size({"width": 400, "height": 500})
+    for selector in ("#comparison .difference", "#pairs td", "#pair > :first-child td"):
+        assert page.locator(selector).count() > 2
+        for cell in page.locator(selector).all():
+            cell.evaluate("cell => scrollBy(0, cell.getBoundingClientRect().top - 20)")
+            assert is_on_screen(cell), cell.inner_text()
+
+    page.locator("#legend input").last.focus()
+    for _ in range(6):
+        page.keyboard.press("Tab")
+        settle(page)
+        assert page.locator("summary:focus").count() or is_on_screen(page.locator(".plot:focus .values"))
+
+
 @pytest.mark.skipif(not shutil.which("pdftotext"), reason="needs pdftotext")
 def test_every_score_is_printed_on_a4(visit, runs_report):
     page = visit(runs_report)
@@ -454,6 +675,14 @@ def test_axe_finds_nothing(visit, runs_report, scheme, width):
     assert page.evaluate(found) == []
     page.locator(".frame").click()
     assert page.evaluate(found) == []
+
+
+def test_what_a_score_hides_is_said_under_the_table(opened, tmp_path):
+    references = {f"{at}.jpg": [f"a dog and {at} cats"] for at in range(30)}
+    varied = [texts[0] for texts in references.values()]
+    page = opened(**results(tmp_path, references, varied=varied, stuck=["a dog"] * 30))
+    [note] = page.locator(".caution").all_inner_texts()
+    assert note.startswith("stuck: ") and "a dog" in note
 
 
 def test_a_metric_for_which_lower_is_better_turns_wins_round(opened, tmp_path):

@@ -26,6 +26,13 @@ function runCloseup(entry, run) {
   ];
 }
 
+/** It gets its own step in the history, so that Back closes it. */
+function openCloseup(node, entry) {
+  choose(node, {});
+  history.pushState({ closeup: true }, "");
+  change({ image: entry.id });
+}
+
 watch(["image"], () => {
   const [dialog, entry] = [byId("closeup"), entries.find(({ id, picture }) => picture && id === view.image)];
   if (!entry) return dialog.close();
@@ -39,7 +46,14 @@ watch(["image"], () => {
       runsOnShow().map((run) => runCloseup(entry, run)),
     ),
   );
+  // The page loses its scrollbar meanwhile, and must not be laid out anew.
+  const root = document.documentElement;
+  if (!dialog.open) root.style.setProperty("--scrollbar", `${innerWidth - root.clientWidth}px`);
   dialog.showModal();
   dialog.scrollTop = 0;
 });
-byId("closeup").addEventListener("close", ({ target }) => target.open || change({ image: "" }));
+byId("closeup").addEventListener("close", ({ target }) => {
+  if (target.open || !view.image) return;
+  if (history.state?.closeup) history.back();
+  else change({ image: "" });
+});

@@ -19,6 +19,15 @@ const html = (tag, attributes, ...children) => fill(document.createElement(tag),
 const svg = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+const bodyRow = (label, cells, labels = []) =>
+  html("tr", {}, html("th", { scope: "row" }, label), cells.map((cell, at) => html("td", { "data-label": labels[at] }, cell)));
+
+function table(label, headings, rows, kind) {
+  const head = html("thead", {}, html("tr", {}, headings.map((heading) => html("th", { scope: "col" }, heading))));
+  const frame = { class: "scrolls", tabindex: 0, role: "group", "aria-label": label };
+  return html("div", frame, html("table", { class: kind }, head, html("tbody", {}, rows)));
+}
+
 const colourOf = (run) => systems[runs[run].system].colour;
 const named = (name, colour) => html("span", { class: "name", style: `--colour: ${colour}` }, name);
 const runName = (run) => named(runs[run].name, colourOf(run));

@@ -43,18 +43,32 @@ function readoutOf(explanation, run, at) {
   return [html("b", {}, words[at]), ` · ${runs[run].name}`, html("br", {}), sentences.join(" ")];
 }
 
+/** `view.words` has an item for each image with a clicked word: the places of the image, the run and the word. */
+const wordKey = (entry, run, at) => [entries.indexOf(entry), run, at].join(".");
+const wordsElsewhere = (entry) => listOf("words").filter((key) => !key.startsWith(`${entries.indexOf(entry)}.`));
+const showKeptWord = new WeakMap(); // For each entry's element
+
 /** Pointing at a word previews it, and a click keeps it. `patterns` gives the search's terms for each part. */
 function entryView(entry, patterns) {
   const [canvas, light] = entry.picture ? spotlight(entry) : [];
   const readout = html("div", { class: "readout", "aria-live": "polite" });
   const notice = html("span", { class: "notice", hidden: "" }, "No attention");
-  let kept = null;
+  const choices = [];
+  let kept;
 
   function show(choice) {
     const explanation = choice && entry.explanations[choice.run];
     light?.(explanation, explanation?.attention, choice?.at);
     notice.hidden = !explanation?.blind;
     readout.replaceChildren(...(choice ? readoutOf(explanation, choice.run, choice.at) : []));
+  }
+
+  function showKept() {
+    const [keys, before] = [listOf("words"), kept];
+    kept = choices.find(({ key }) => keys.includes(key));
+    if (kept === before) return;
+    for (const choice of nodes(before, kept)) choice.button.ariaPressed = choice === kept;
+    show(kept);
   }
 
   function word(explanation, run, at, label) {
@@ -70,16 +84,12 @@ function entryView(entry, patterns) {
         focus: () => show(choice),
         mouseleave: () => show(kept),
         blur: () => show(kept),
-        click() {
-          if (kept) kept.button.ariaPressed = false;
-          kept = kept === choice ? null : choice;
-          button.ariaPressed = kept === choice;
-          show(kept);
-        },
+        click: () => choose(button, { words: nodes(wordsElsewhere(entry), kept !== choice && choice.key).join(" ") }),
       },
       label,
     );
-    const choice = { run, at, button };
+    const choice = { run, at, button, key: wordKey(entry, run, at) };
+    choices.push(choice);
     return button;
   }
 
@@ -118,11 +128,11 @@ function entryView(entry, patterns) {
     );
   }
 
-  const opens = { class: "frame", "aria-label": `Every word's attention for ${entry.file}`, click: () => change({ image: entry.id }) };
+  const opens = { class: "frame", "aria-label": `Every word's attention for ${entry.file}`, click: () => openCloseup(article, entry) };
   const references = entry.references.map((text) => html("li", { dir: "auto" }, marked(patterns("references"), text)));
-  return html(
+  const article = html(
     "article",
-    { class: "entry panel", "data-id": entry.id, tabindex: -1, "aria-label": entry.file },
+    { id: `image-${entry.id}`, class: "entry panel", "data-id": entry.id, tabindex: -1, "aria-label": entry.file },
     canvas && html("figure", {}, html("button", opens, canvas, notice), readout),
     html(
       "div",
@@ -133,4 +143,9 @@ function entryView(entry, patterns) {
       !canvas && readout,
     ),
   );
+  showKeptWord.set(article, showKept);
+  showKept();
+  return article;
 }
+
+watch(["words"], () => [...byId("entries").children].forEach((article) => showKeptWord.get(article)()));

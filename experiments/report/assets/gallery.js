@@ -3,7 +3,7 @@
 let found = [];
 let patterns = () => [];
 
-/** For each order: its label, what it sorts by (the highest first), and whether it leaves out 0 and below. */
+/** For each order: its label, what it sorts by (the highest first), and, if it leaves out 0 and below, what those are. */
 function orders() {
   const [ours, theirs, all] = [subject("run"), subject("against"), { runs: [...runs.keys()] }];
   const { label } = metric();
@@ -13,9 +13,9 @@ function orders() {
     lowest: [`Lowest ${label} of ${ours.name}`, (entry) => -scoreOf(entry, ours)],
     highest: [`Highest ${label} of ${ours.name}`, (entry) => scoreOf(entry, ours)],
     ...(runs.length > 1 && {
-      differ: ["Where the two differ most", (entry) => Math.abs(gain(entry)), true],
-      wins: [`Largest wins of ${ours.name}`, gain, true],
-      losses: [`Largest losses of ${ours.name}`, (entry) => -gain(entry), true],
+      differ: ["Where the two differ most", (entry) => Math.abs(gain(entry)), "ties"],
+      wins: [`Largest wins of ${ours.name}`, gain, "ties and losses"],
+      losses: [`Largest losses of ${ours.name}`, (entry) => -gain(entry), "ties and wins"],
       hardest: [`Lowest mean ${label} of all runs`, (entry) => -scoreOf(entry, all)],
       easiest: [`Highest mean ${label} of all runs`, (entry) => scoreOf(entry, all)],
     }),
@@ -36,20 +36,35 @@ function scopes() {
 const picked = (choices, key) => choices[Object.hasOwn(choices, view[key]) ? view[key] : DEFAULTS[key]];
 const menu = (choices) => () => Object.entries(choices()).map(([value, [label]]) => [value, label]);
 
+/** Says why the search found nothing, or what hides some of what it found. */
+function absences(matching, inOrder, leftOut) {
+  const images = (count) => `${counted(count)} ${view.search.trim() && "matching "}${count === 1 ? "image" : "images"}`;
+  const hiddenBy = (count, sentence, label, changes) => {
+    const click = () => goTo("gallery", { ...changes, shown: DEFAULTS.shown });
+    return count > 0 && html("p", {}, sentence(images(count)), " ", html("button", { class: "link", click }, label));
+  };
+  const narrowed = picked(scopes(), "scope")[0] !== "Anywhere";
+  const advice = narrowed ? ", or search anywhere" : runsOnShow().length < runs.length ? ', or untick "Only these two"' : "";
+  return nodes(
+    !matching && html("p", {}, `No image matches. Try fewer words${advice}.`),
+    hiddenBy(matching - inOrder, (some) => `This order leaves out ${leftOut}, which hides ${some}.`, "Use the dataset's order", { order: DEFAULTS.order }),
+    hiddenBy(inOrder - found.length, (some) => `"With a picture" hides ${some}.`, "Include those without", { pictured: "" }),
+  );
+}
+
 function refresh() {
-  const [terms, [, parts], [, key, positive]] = [queryPatterns(view.search), picked(scopes(), "scope"), picked(orders(), "order")];
+  const [terms, [, parts], [, key, leftOut]] = [queryPatterns(view.search), picked(scopes(), "scope"), picked(orders(), "order")];
   const textsOf = (entry) => parts.flatMap((part) => entry[part] ?? entry.captions[part]);
-  const ranked = entries.map((entry) => [entry, key(entry)]).filter(([, value]) => !positive || value > 0);
+  const matching = entries.filter((entry) => matchesAll(terms, textsOf(entry)));
+  const ranked = matching.map((entry) => [entry, key(entry)]).filter(([, value]) => !leftOut || value > 0);
   patterns = (part) => (parts.includes(part) ? terms : []);
   found = ranked
-    .filter(([entry]) => (entry.picture || !view.pictured) && matchesAll(terms, textsOf(entry)))
+    .filter(([entry]) => entry.picture || !view.pictured)
     .sort(([, a], [, b]) => b - a)
     .map(([entry]) => entry);
   byId("count").textContent = `${counted(found.length)} of ${counted(entries.length)}`;
-  byId("empty").hidden = found.length > 0;
-  byId("empty").textContent = ranked.length
-    ? "No image matches. Try fewer words, or search anywhere."
-    : `No image belongs in this order: ${subject("run").name} against ${subject("against").name} has none.`;
+  byId("absent").replaceChildren(...absences(matching.length, ranked.length, leftOut));
+  byId("absent").className = found.length ? "note" : "panel";
   byId("download").disabled = !found.length;
   const scrolled = byId("entries").childElementCount && byId("gallery").getBoundingClientRect().top < 0;
   byId("entries").replaceChildren();
@@ -66,7 +81,9 @@ function build() {
 function showMore() {
   const shown = byId("entries").childElementCount;
   change({ shown: String(shown + PAGE) });
-  byId("entries").children[shown].focus({ preventScroll: true });
+  const first = byId("entries").children[shown];
+  choose(first, {});
+  first.focus({ preventScroll: true });
 }
 
 /** A browser takes what lies under the sticky bar, or under a narrow screen's picture, to be in view. */
@@ -133,5 +150,7 @@ byId("more").addEventListener("click", showMore);
 byId("download").addEventListener("click", saveCsv);
 // A frame later, when the browser has done its own scrolling.
 byId("entries").addEventListener("focusin", (event) => requestAnimationFrame(() => event.target.isConnected && uncover(event)));
-new ResizeObserver(() => byId("gallery").style.setProperty("--bar", `${byId("controls").offsetHeight}px`)).observe(byId("controls"));
+const measureBar = () => byId("gallery").style.setProperty("--bar", `${byId("controls").offsetHeight}px`);
+watch(FILTERS, measureBar); // The observer would be too late for the first scroll.
+new ResizeObserver(measureBar).observe(byId("controls"));
 followAddress();

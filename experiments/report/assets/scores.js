@@ -1,12 +1,6 @@
 // The copy buttons, and any two runs head to head.
 
 const pText = (p) => (p < 0.001 ? "< 0.001" : p.toFixed(3));
-const bodyRow = (label, cells) => html("tr", {}, html("th", { scope: "row" }, label), cells.map((cell) => html("td", {}, cell)));
-
-function table(label, headings, rows) {
-  const head = html("thead", {}, html("tr", {}, headings.map((heading) => html("th", { scope: "col" }, heading))));
-  return html("div", { class: "scrolls", tabindex: 0, role: "group", "aria-label": label }, html("table", {}, head, html("tbody", {}, rows)));
-}
 
 /** The tests of `ours` against `theirs` by metric, which only whole systems have. */
 function testsOf(ours, theirs) {
@@ -18,17 +12,18 @@ function testsOf(ours, theirs) {
 
 function pairScores(ours, theirs) {
   const tests = testsOf(ours, theirs);
+  const testHeadings = tests ? ["95% interval", "p", "Holm's p"] : [];
   const rows = content.metrics.map(({ heading, sign }, at) => {
     const [a, b] = [ours, theirs].map((each) => mean(each.runs.map((run) => runs[run].scores[at])));
     const test = tests?.[at];
     const kind = !test?.apart ? "even" : sign * (a - b) > 0 ? "win" : "loss";
     const gain = html("b", { class: kind }, signed(a - b), test?.apart && "*");
     const tested = test ? [test.interval.map(signed).join(" to "), pText(test.p), pText(test.holm)] : [];
-    return bodyRow(heading, [a.toFixed(1), b.toFixed(1), gain, ...tested]);
+    return bodyRow(heading, [a.toFixed(1), b.toFixed(1), gain, ...tested], [null, null, null, ...testHeadings]);
   });
   const headings = ["Metric", subjectName(ours), subjectName(theirs), "Difference"];
   return [
-    table("Their scores", [...headings, ...(tests ? ["95% interval", "p", "Holm's p"] : [])], rows),
+    table("Their scores", [...headings, ...testHeadings], rows, "tested"),
     !tests && html("p", { class: "note" }, "Intervals are for whole systems, with all their seeds."),
   ];
 }
@@ -38,7 +33,7 @@ function pairCaptions(ours, theirs) {
   const [wins, losses] = [1, -1].map((sign) => gains.filter((gain) => Math.sign(gain) === sign).length);
   const images = (count) => `${counted(count)} ${count === 1 ? "image" : "images"}`;
   const link = (order, count) => {
-    const click = () => (change({ order, search: "", pictured: "", shown: DEFAULTS.shown }), goTo("gallery"));
+    const click = () => goTo("gallery", { order, search: "", pictured: "", shown: DEFAULTS.shown });
     return count ? html("button", { class: "link", click }, images(count)) : images(count);
   };
   if (!wins && !losses) return html("p", { id: "tally" }, `By ${metric().label}, they tie on every image.`);
@@ -46,28 +41,13 @@ function pairCaptions(ours, theirs) {
   return html("p", { id: "tally" }, `By ${metric().label}, ${ours.name} wins on `, link("wins", wins), ", loses on ", link("losses", losses), ` and ties on ${ties}.`);
 }
 
-function pairSettings(ours, theirs) {
-  if (![...ours.runs, ...theirs.runs].every((run) => runs[run].settings)) return undefined; // A results file has none.
-  const valueOf = (each, key) => [...new Set(each.runs.map((run) => runs[run].settings[key]).filter(present))].sort().join(", ");
-  const keys = new Set([...ours.runs, ...theirs.runs].flatMap((run) => Object.keys(runs[run].settings)));
-  const rows = [...keys].map((key) => [key, valueOf(ours, key), valueOf(theirs, key)]).filter(([, a, b]) => a !== b);
-  const [differing, alone] = [true, false].map((both) => rows.filter(([, a, b]) => Boolean(a && b) === both));
-  const listed = (label, some) =>
-    table(label, [label, subjectName(ours), subjectName(theirs)], some.map(([key, ...values]) => bodyRow(key, values.map((value) => value || "–"))));
-  return html(
-    "div",
-    { id: "pair-settings" },
-    differing.length ? listed("Settings that differ", differing) : html("p", { class: "note" }, "The settings that both have are the same."),
-    alone.length > 0 && html("details", {}, html("summary", {}, `Settings that only one of them has (${alone.length})`), listed("Setting", alone)),
-  );
-}
-
 watch(["run", "against", "metric"], () => {
   const pair = [subject("run"), subject("against")];
+  const settings = settingsOf(pair, "Settings that differ", "pair-other-settings");
   const parts =
     pair[0] === pair[1]
       ? html("p", { class: "note" }, "Choose two different runs.")
-      : [html("div", {}, pairScores(...pair), pairCaptions(...pair)), pairSettings(...pair)];
+      : [html("div", {}, pairScores(...pair), pairCaptions(...pair)), settings.length > 0 && html("div", { id: "pair-settings", class: "settings" }, settings)];
   byId("pair").replaceChildren(...nodes(parts));
 });
 

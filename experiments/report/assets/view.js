@@ -1,4 +1,4 @@
-// What the reader has chosen. It lives in the address alone, so it survives Back, a reload and sharing.
+// What the reader has chosen. address.js keeps it in the address.
 
 const PAGE = 12;
 const ROWS_FOR_ALL = 6; // With more runs than this, an image shows only the chosen two at first.
@@ -25,6 +25,9 @@ const DEFAULTS = {
   image: "",
   stage: content.firstStage ?? "",
   hidden: "",
+  words: "",
+  open: "",
+  at: "", // The id of the section or the image in which the last choice was made.
 };
 const view = {};
 const watchers = [];
@@ -42,22 +45,23 @@ const watch = (keys, draw) => watchers.push({ keys, draw });
 function change(changes) {
   const changed = Object.keys(changes).filter((key) => view[key] !== changes[key]);
   Object.assign(view, changes);
-  const chosen = new URLSearchParams(Object.entries(view).filter(([key, value]) => value !== DEFAULTS[key]));
-  if (`${chosen}` !== location.hash.slice(1)) history.replaceState(null, "", `#${chosen}`);
   for (const { keys, draw } of watchers) if (keys.some((key) => changed.includes(key))) draw();
 }
 
-function followAddress() {
-  const given = new URLSearchParams(location.hash.slice(1));
-  change(Object.fromEntries(Object.entries(DEFAULTS).map(([key, value]) => [key, given.get(key) ?? value])));
-}
+/** A change that the reader made at `node`. */
+const choose = (node, changes) => change({ ...changes, at: node.closest(".entry, section").id });
+
+/** Some keys hold a list. */
+const listOf = (key) => (view[key] ?? "").split(" ").filter(Boolean);
+const toggled = (key, item, on) => [...listOf(key).filter((each) => each !== item), ...(on ? [item] : [])].join(" ");
+const isOpen = (id) => listOf("open").includes(id);
 
 /** A control that is named after a key shows it and sets it. `choices` gives a menu's [value, label] pairs. */
 function bind(key, choices, alsoAfter = []) {
   for (const control of document.getElementsByName(key)) {
     const box = control.type === "checkbox";
     control.addEventListener("input", () =>
-      change({ [key]: box ? (control.checked ? "1" : "") : control.value, shown: DEFAULTS.shown }),
+      choose(control, { [key]: box ? (control.checked ? "1" : "") : control.value, shown: DEFAULTS.shown }),
     );
     if (choices) {
       watch([...alsoAfter, key], () => {
@@ -75,7 +79,8 @@ function bind(key, choices, alsoAfter = []) {
   }
 }
 
-function goTo(id) {
+function goTo(id, changes = {}) {
+  change({ ...changes, at: id });
   byId(id).scrollIntoView();
   byId(id).focus({ preventScroll: true });
 }
@@ -85,4 +90,10 @@ for (const key of ["run", "against"]) bind(key, () => subjects.map(({ name }) =>
 for (const link of document.querySelectorAll("nav a")) {
   link.addEventListener("click", (event) => (event.preventDefault(), goTo(link.hash.slice(1))));
 }
-addEventListener("hashchange", followAddress);
+watch(["open"], () => document.querySelectorAll("details").forEach((each) => (each.open = isOpen(each.id))));
+document.addEventListener("click", (event) => {
+  const details = event.target.closest("summary")?.parentNode;
+  if (!details) return;
+  event.preventDefault();
+  choose(details, { open: toggled("open", details.id, !details.open) });
+});
