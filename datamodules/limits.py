@@ -20,4 +20,4 @@ MAX_CAPTIONS_PER_IMAGE = 1_024  # A beam, its n_best, or samples.
 MAX_LAYER_WIDTH = 8_192
 MAX_FEEDFORWARD_WIDTH = 4 * MAX_LAYER_WIDTH
 MAX_REPEATS = 128  # Layers, heads, review steps or folds.
-MAX_WORKERS = 256
+MAX_WORKERS = 256  # Processes on one node: its devices, or one loader's workers.

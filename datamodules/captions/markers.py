@@ -30,8 +30,10 @@ def marker_remover(captions: Sequence[str], path: Path) -> Callable[[str], str] 
     """None unless the file's captions are marked. One that only mentions a key labelled <end> stays whole."""
     sample = list(dict.fromkeys(sample_of(captions)))
     known = _Ends([MARKER])
-    marked = sum(bool(known.markers(caption)) for caption in sample)
-    patterns = [MARKER] if marked and marked >= max(MARKED_SHARE * len(sample), min(2, len(sample))) else []
+    many = max(MARKED_SHARE * len(sample), 1 + (len(sample) > 1))
+    patterns = [MARKER] if sum(bool(known.markers(caption)) for caption in sample) >= many else []
+    if len(inside := [text for text in sample if re.search(MARKER, known.stripped(text), re.I)]) >= many:
+        log.warning("%s: markers inside its captions are read as words, as in %.160r.", path, inside[0])
     possible = _Ends([POSSIBLE_MARKER])
     counts = Counter(token for caption in sample for token in possible.markers(known.stripped(caption)))
     enough = max(POSSIBLY_MARKED_SHARE * len(sample), FEWEST_POSSIBLY_MARKED)

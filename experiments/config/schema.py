@@ -117,7 +117,8 @@ class TrainerConfig:
         if self.profiler:
             one_of(self, "profiler", "simple", "advanced", "pytorch")
         at_least(self, 0, "gradient_clip_val")
-        at_least(self, 1, "devices", "num_nodes", "max_epochs", "accumulate_grad_batches")
+        between(self, 1, MAX_WORKERS, "devices")
+        at_least(self, 1, "num_nodes", "max_epochs", "accumulate_grad_batches")
         at_least(self, 1, "check_val_every_n_epoch", "log_every_n_steps")
         at_least(self, 0, "fast_dev_run")
         if self.max_steps != -1:

@@ -48,6 +48,12 @@ def test_markers_are_removed_and_named(read, caplog, form):
     assert "removed the markers" in caplog.text
 
 
+def test_text_after_a_marker_is_kept_and_said_aloud(read, caplog):
+    texts = [f"{first} </s> a a" for first, _ in PAIRS]
+    assert read(texts) == [(text,) for text in texts]
+    assert "markers inside its captions are read as words" in caplog.text
+
+
 def test_captions_that_were_cut_before_their_end_marker(read):
     texts = [first for first, _ in PAIRS]
     assert read([text + "</s>" * (n % 3 == 0) for n, text in enumerate(texts)]) == [(each,) for each in texts]

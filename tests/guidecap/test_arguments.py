@@ -15,7 +15,7 @@ from experiments.errors import ExperimentError
         *("search.beam", "search.n_best", "self_critical.samples", "captions.max_length", "loader.workers"),
         *("model.hidden", "model.embedding", "model.attention", "hsg.embedding", "transformer.feedforward"),
         *("transformer.heads", "transformer.encoder_layers", "transformer.decoder_layers"),
-        *("aoa.layers", "aoa.heads", "review.steps", "ltg.folds"),
+        *("aoa.layers", "aoa.heads", "review.steps", "ltg.folds", "trainer.devices"),
     ],
 )
 def test_a_size_in_the_millions_is_refused_before_any_data_is_read(guidecap, key):
