@@ -58,6 +58,11 @@ class Dataset:
         return json.loads((self.path / IMAGES).read_bytes(), object_hook=_image_record)
 
     @property
+    def keys(self) -> list[bytes]:
+        """Of the input that each image's features were made from."""
+        return self._index["key"].tolist()
+
+    @property
     def checksums(self) -> np.ndarray:
         """Of each image's features."""
         return self._index["checksum"]

@@ -1,6 +1,6 @@
 """The DataModule: a prepared dataset's train, val and test splits as batches."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -17,16 +17,24 @@ from datamodules.io.paths import user_path
 from datamodules.loading.sampler import BatchPlan, TrainingSampler, evaluation_plans
 from datamodules.loading.worker_signals import LeaveSignalsToParent, start_method
 from datamodules.origin import Origin
+from datamodules.trained_pictures import TrainedPictures
 from datamodules.vocabulary import UNKNOWN, References, Vocabulary
 
 
 class _Split(torch.utils.data.Dataset[Batch]):
     """The captioned images of one split. An item is a whole batch."""
 
-    def __init__(self, dataset: Dataset, name: str, vocabulary: Vocabulary, max_length: int) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        name: str,
+        vocabulary: Vocabulary,
+        max_length: int,
+        left_out: Container[int] = (),
+    ) -> None:
         self.name = name
         self.dataset, self.vocabulary_size, self.max_length = dataset, len(vocabulary), max_length
-        self.indices = np.array([i for i in dataset.indices(name) if dataset.images[i].tokenised], np.int64)
+        self.indices = np.array([i for i in _captioned(dataset, name) if i not in left_out], np.int64)
         if not len(self.indices):
             raise DataError(f"{dataset.path} has no captioned images in its {name} split, which is needed.")
         self.references = vocabulary.encode([dataset.images[i].tokenised for i in self.indices])
@@ -95,6 +103,7 @@ class KarpathyDataModule(LightningDataModule):
                 "Lower captions.min_count or prepare more images."
             )
         self._splits: dict[str, _Split] = {}
+        self.left_out: set[int] | None = None  # indices in the dataset, once `leave_out` has chosen them
         # Not save_hyperparameters, which would also take a subclass's, and those may not be plain values.
         self.hparams.update(path=str(self.dataset.path), more_words=list(more_words), **self._options())
 
@@ -108,7 +117,20 @@ class KarpathyDataModule(LightningDataModule):
     @property
     def origin(self) -> Origin:
         manifest, words = self.dataset.manifest, self.vocabulary.words
-        return Origin(str(self.dataset.path), self.min_count, words, manifest.fingerprint, manifest.extractor)
+        path, pictures = str(self.dataset.path), TrainedPictures.of(self.dataset).to_text()
+        return Origin(path, self.min_count, words, manifest.fingerprint, manifest.extractor, pictures)
+
+    def leaked(self, split: str, trained: TrainedPictures) -> tuple[list[int], int]:
+        """Those of a held-out split's captioned images that have trained a model, and how many it has."""
+        indices = _captioned(self.dataset, split)
+        return trained.overlap(self.dataset, indices).leaked, len(indices)
+
+    def leave_out(self, trained: TrainedPictures | Origin) -> None:
+        """Serves no validation or test image that has trained a model. Give it the module's `origin`."""
+        if isinstance(trained, Origin):
+            trained = TrainedPictures.recalled(trained, self.dataset.path)
+        self.left_out = {index for split in ("val", "test") for index in self.leaked(split, trained)[0]}
+        self._splits.clear()
 
     def references(self, split: str) -> References:
         """Whole captions, in the order of `Batch.positions`."""
@@ -167,7 +189,9 @@ class KarpathyDataModule(LightningDataModule):
 
     def _split(self, name: str) -> _Split:
         if name not in self._splits:
-            self._splits[name] = _Split(self.dataset, name, self.vocabulary, self.max_length)
+            self._splits[name] = _Split(
+                self.dataset, name, self.vocabulary, self.max_length, self.left_out or ()
+            )
         return self._splits[name]
 
     def _sampler(
@@ -212,6 +236,10 @@ class KarpathyDataModule(LightningDataModule):
             pin_memory=self.trainer is not None and self.trainer.strategy.root_device.type == "cuda",
             generator=torch.Generator(),  # Otherwise starting an epoch draws from the global generator.
         )
+
+
+def _captioned(dataset: Dataset, split: str) -> list[int]:
+    return [index for index in dataset.indices(split) if dataset.images[index].tokenised]
 
 
 def _unchanged(batch: Any) -> Any:

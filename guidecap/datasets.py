@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.io.paths import user_path
-from guidecap.arguments import Paths, path_list
+from guidecap.arguments import Paths, check_keywords, checked, path_list
 
 
+@checked
 def prepare(data: str | Path, *, captions: Paths, features: Paths = (), **options: Any) -> dict[str, Any]:
     """Makes the dataset or carries on with it. `options` are the command's, as in `images="photos", grid=7`.
 
@@ -16,6 +17,7 @@ def prepare(data: str | Path, *, captions: Paths, features: Paths = (), **option
     from datamodules.preparation import pipeline
     from datamodules.preparation.summary import summarise
 
+    check_keywords(pipeline.prepare, options)
     folder = user_path(data)
     finished = pipeline.prepare(folder, captions=path_list(captions), features=path_list(features), **options)
     return summarise(Dataset(folder)) | {"verified": False} if finished else {}

@@ -5,16 +5,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from datamodules.io.paths import user_path
-from guidecap.arguments import optional_path
+from guidecap.arguments import checked, optional_path
 from guidecap.scores import DEFAULT_METRICS
 
 if TYPE_CHECKING:
+    import torch
+
     from caption_metrics.catalogue import Metrics
     from guidecap.model import Model
 
 
+@checked
 def load(
-    run: str | Path, stage: str | None = None, device: str | None = None, trust_code: bool = False
+    run: str | Path,
+    stage: str | None = None,
+    device: "str | int | torch.device | None" = None,
+    trust_code: bool = False,
 ) -> "Model":
     """A run's best model, a checkpoint, an export or `hf:OWNER/NAME`, on the GPU if there is one."""
     from experiments.evaluation.loading import load_model
@@ -23,6 +29,7 @@ def load(
     return Model(load_model(user_path(run), stage, device, trust_code))
 
 
+@checked
 def train(
     preset: str | Path,
     data: str | Path | None = None,
@@ -60,6 +67,7 @@ def train(
     )
 
 
+@checked
 def export(
     run: str | Path,
     folder: str | Path,
@@ -67,8 +75,9 @@ def export(
     stage: str | None = None,
     data: str | Path | None = None,
     metrics: "Metrics" = DEFAULT_METRICS,
+    unseen_only: bool = False,
 ) -> None:
     """Writes a model to share, as `guidecap export` does."""
     from experiments.evaluation.export import export as write
 
-    write(user_path(run), user_path(folder), stage, optional_path(data), metrics)
+    write(user_path(run), user_path(folder), stage, optional_path(data), metrics, unseen_only)

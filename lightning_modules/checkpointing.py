@@ -1,6 +1,6 @@
 """What makes a module's checkpoint self-contained, whichever Trainer wrote it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,14 +8,16 @@ import torch
 from pytorch_lightning import LightningModule
 
 from datamodules.io.paths import user_path
+from datamodules.karpathy import KarpathyDataModule
 from datamodules.origin import Origin
+from datamodules.trained_pictures import TrainedPictures
 from lightning_modules.arguments import KeepsHyperParameters, parameters_of, sections_of, to_plain
 from lightning_modules.catalogue import METHODS
 from lightning_modules.decoding.search import Search
 from lightning_modules.options import DataShape
 
 HEADER = "guidecap"
-FORMAT_VERSION = 2  # 1 had no hyper-parameters, and its config had every key.
+FORMAT_VERSION = 3  # 2 had no `trained_on`. 1 had no hyper-parameters either, and its config had every key.
 
 
 @dataclass
@@ -27,6 +29,7 @@ class Header:
     fingerprint: str
     extractor: dict[str, Any] | None
     format_version: int = FORMAT_VERSION
+    trained_on: str | None = field(default=None, repr=False)  # as in Origin
 
     def section(self, name: str) -> dict[str, Any]:
         prefix = f"{name}."
@@ -37,7 +40,7 @@ class Header:
     @property
     def origin(self) -> Origin:
         path, min_count = self.config.get("data", ""), self.config["captions.min_count"]
-        return Origin(path, min_count, self.words, self.fingerprint, self.extractor)
+        return Origin(path, min_count, self.words, self.fingerprint, self.extractor, self.trained_on)
 
 
 class SelfContainedModule(LightningModule, metaclass=KeepsHyperParameters):
@@ -54,7 +57,13 @@ class SelfContainedModule(LightningModule, metaclass=KeepsHyperParameters):
         assert self.origin
         origin, config = self.origin, settings or self._own_settings(self.origin)
         return Header(
-            self.stage, config, origin.words, to_plain(self.shape), origin.fingerprint, origin.extractor
+            self.stage,
+            config,
+            origin.words,
+            to_plain(self.shape),
+            origin.fingerprint,
+            origin.extractor,
+            trained_on=origin.trained_on,
         )
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -65,6 +74,35 @@ class SelfContainedModule(LightningModule, metaclass=KeepsHyperParameters):
         if HEADER in checkpoint:
             header = Header(**checkpoint[HEADER])
             self.origin, self.search = self.origin or header.origin, Search(**header.section("search"))
+            if header.trained_on:
+                self.remember_pictures(TrainedPictures.from_text(header.trained_on))
+
+    def remember_pictures(self, pictures: TrainedPictures, *datasets: Path) -> None:
+        """Adds to those that have trained it. `datasets` are where an older model's own may be."""
+        if self.origin:
+            pictures |= TrainedPictures.recalled(self.origin, *datasets)
+            self.origin = replace(self.origin, trained_on=pictures.to_text())
+
+    def on_train_start(self) -> None:
+        if isinstance(data := getattr(self.trainer, "datamodule", None), KarpathyDataModule):
+            self.remember_pictures(TrainedPictures.of(data.dataset), data.dataset.path)
+
+    def on_validation_start(self) -> None:
+        self._refuse_leaks("val")
+
+    def on_test_start(self) -> None:
+        self._refuse_leaks("test")
+
+    def _refuse_leaks(self, split: str) -> None:
+        data = getattr(self.trainer, "datamodule", None)
+        if self.origin and isinstance(data, KarpathyDataModule) and data.left_out is None:
+            trained = TrainedPictures.recalled(self.origin, data.dataset.path)
+            leaked, count = data.leaked(split, trained)
+            if leaked:
+                raise ValueError(
+                    f"{len(leaked):,} of the {count:,} {split} images of {data.dataset.path} were used to "
+                    "train this module. To score the others, first call datamodule.leave_out(module.origin)."
+                )
 
     @classmethod
     def load_from_checkpoint(

@@ -5,7 +5,8 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
+from operator import attrgetter
 from pathlib import Path
 
 from datamodules.captions.records import CaptionedImage, parse_id
@@ -22,6 +23,12 @@ MOST_HELD_OUT = 5_000
 HEADING = re.compile(r"(image|file)?[ _]?(name|id|path)?s?", re.IGNORECASE)
 
 Entry = tuple[int, str, list[str]]  # A list's line number, its text, and the files that it could mean.
+
+
+class DrawnImage(CaptionedImage):
+    """One whose split was drawn, and so may still be changed."""
+
+    __slots__ = ()
 
 
 def lists_beside(caption_file: Path) -> dict[str, Path]:
@@ -107,14 +114,46 @@ def split_as_given(images: Sequence[CaptionedImage]) -> list[CaptionedImage]:
 def split_at_random(images: Sequence[CaptionedImage], seed: int) -> list[CaptionedImage]:
     """A tenth each for validation and test. The draw does not depend on the order of the file's rows."""
     files = [image.file for image in images]
-    files.sort(key=lambda file: hashlib.sha256(f"{seed} {file}".encode()).digest())
+    files.sort(key=lambda file: _lot(seed, file))
     size = min(max(len(files) // 10, 1), MOST_HELD_OUT) if len(files) >= 3 else 0
     held_out = dict.fromkeys(files[:size], "val") | dict.fromkeys(files[size : 2 * size], "test")
     log.info(
         "Made a random split with seed %d: %d train, %d val, %d test. --val-list and --test-list set one.",
         *(seed, len(files) - 2 * size, size, size),
     )
-    return [replace(image, split=held_out.get(image.file, "train")) for image in images]
+    values = attrgetter(*(each.name for each in fields(CaptionedImage)))
+    return [replace(DrawnImage(*values(image)), split=held_out.get(image.file, "train")) for image in images]
+
+
+def keep_copies_together(
+    images: Sequence[CaptionedImage], pictures: Sequence[int], seed: int
+) -> Sequence[CaptionedImage]:
+    """Deals a drawn split again, in the same order and sizes, with all copies of a picture in one split."""
+    groups: dict[int, list[int]] = {}
+    for at in sorted(range(len(images)), key=lambda at: _lot(seed, images[at].file)):
+        groups.setdefault(pictures[at], []).append(at)
+    if all(len({images[at].split for at in group}) == 1 for group in groups.values()):
+        return images
+    sizes, smallest = Counter(image.split for image in images), min(map(len, groups.values()))
+    dealt, filled = list(images), Counter[str]()
+    for group in groups.values():
+        # A picture with very many copies, such as a placeholder, must not be all that is scored.
+        fits = (
+            s for s in ("val", "test") if filled[s] < sizes[s] and len(group) <= max(sizes[s] // 2, smallest)
+        )
+        split = next(fits, "train") if len(groups) >= 3 else "train"
+        filled[split] += len(group)
+        for at in group:
+            dealt[at] = replace(images[at], split=split)
+    log.info(
+        "Drew the split again, to keep copies of a picture (%d in all) together: %d train, %d val, %d test.",
+        *(len(images) - len(groups), filled["train"], filled["val"], filled["test"]),
+    )
+    return dealt
+
+
+def _lot(seed: int, file: str) -> bytes:
+    return hashlib.sha256(f"{seed} {file}".encode()).digest()
 
 
 def first_of_each_split(images: Sequence[CaptionedImage], limit: int) -> list[CaptionedImage]:

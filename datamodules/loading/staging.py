@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 def stage_dataset(source: Path, local_folder: Path) -> Path:
     """The copy's path. Of many callers at once, one copies and the others wait for it."""
     manifest = Dataset(source).manifest
-    copy = Path(local_folder) / f"guidecap-{manifest.fingerprint}"
+    copy = Path(local_folder) / f"guidecap-{manifest.fingerprint}-{manifest.format_version}"
     while not _is_whole(copy):
         try:
             with FolderLock(copy):

@@ -3,18 +3,21 @@
 import hashlib
 import logging
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from datamodules.captions.records import SPLITS, CaptionedImage
 from datamodules.captions.selection import select_images
+from datamodules.captions.splits import DrawnImage, keep_copies_together
 from datamodules.dataset import Dataset
 from datamodules.errors import DataError
 from datamodules.features.extractors import extractor_options
 from datamodules.features.image_folder import ImageFolder
 from datamodules.features.importing import open_imported
-from datamodules.features.source import Source
+from datamodules.features.source import Source, current_keys
 from datamodules.io.paths import user_path
+from datamodules.preparation.copies import copies_across_splits, copies_in_words
 from datamodules.problems import counted, listed
 from datamodules.store.building import Build
 from datamodules.store.manifest import FEATURES, MANIFEST, Manifest, checksum_of, shard_folders
@@ -37,6 +40,7 @@ def prepare(
     images: Path | None = None,
     image_field: str | None = None,
     caption_field: str | None = None,
+    caption_separator: str | None = None,
     encoding: str | None = None,
     features: Sequence[Path] = (),
     backbone: str | None = None,
@@ -54,6 +58,7 @@ def prepare(
     skip_bad: bool = False,
     shard: str | None = None,
     bf16: bool = False,
+    activation: str | None = None,
 ) -> Manifest | None:
     """Makes the dataset, or carries on with it. Returns None while other shards remain."""
     out = user_path(out)
@@ -61,12 +66,12 @@ def prepare(
     own_shard = parse_shard(shard or "0/1")
     _check_folder(out)
     choices = {"layer": layer, "grid": grid, "image_size": image_size, "regions": regions, "weights": weights}
-    choices["bf16"] = bf16 or None
+    choices |= {"bf16": bf16 or None, "activation": activation}
     if features and (backbone or any(choices.values())):
         raise DataError("--features imports features, so leave out --backbone and the extractor's options.")
     if not features and not images:
         raise DataError("Give --images FOLDER to extract features, or --features PATH to import them.")
-    options = extractor_options(backbone or DEFAULT_BACKBONE, **choices)
+    options = extractor_options(backbone or DEFAULT_BACKBONE, _begun_settings(out), **choices)
 
     lists = {
         split: Path(path)
@@ -74,6 +79,7 @@ def prepare(
         if path
     }
     reading = {"image_field": image_field, "caption_field": caption_field, "encoding": encoding}
+    reading["caption_separator"] = caption_separator
     chosen, problems = select_images(captions, lists, random_split, seed, limit, **reading)
     source: Source
     if images and not features:
@@ -87,8 +93,9 @@ def prepare(
     inputs = {"captions or splits": _captions_digest(chosen), "image or feature files": source.stamp()}
 
     if (out / MANIFEST).exists():
-        manifest = Dataset(out).manifest
+        manifest = (dataset := Dataset(out)).manifest
         _refuse_differences(out, manifest.settings, settings, manifest.inputs, inputs)
+        _refuse_other_content(out, dataset, source)
         log.info("%s is already prepared.", out)
         return manifest
     shards = _shards_to_fill(out, own_shard, settings)
@@ -101,12 +108,17 @@ def prepare(
         )
     if options["kind"] == "detr":
         log.warning(DETR_OVERLAP)
-    build = Build(out, source, settings, inputs, images, problems, skip_bad)
+    settle = partial(keep_copies_together, seed=seed) if isinstance(chosen[0], DrawnImage) else None
+    build = Build(out, source, settings, inputs, images, problems, skip_bad, settle)
     for each in shards:
         build.fill(each)
     if finished := build.finish(shards[0].count):
         if emptied := [split for split in _absent_splits(finished.splits) if split not in absent]:
-            log.warning("Skipping left no %s images.", " or ".join(emptied))
+            log.warning(
+                "%s left no %s images.",
+                "Skipping" if finished.skipped else "Keeping copies together",
+                " or ".join(emptied),
+            )
         _announce(out, finished)
     return finished
 
@@ -118,6 +130,11 @@ def _check_folder(out: Path) -> None:
         raise DataError(f"{out} is a file. Name a new folder for the dataset.")
     if any(path.name != FEATURES and path.name[0] != "." for path in out.iterdir()):
         raise DataError(f"{out} holds other files. Name a new or empty folder for the dataset.")
+
+
+def _begun_settings(out: Path) -> dict[str, Any] | None:
+    notes = map(read_note, out.glob(f"{FEATURES}/*/{STARTED}"))
+    return next((note["settings"] for note in notes if note), None)
 
 
 def _shards_to_fill(out: Path, own: Shard, settings: dict[str, Any]) -> list[Shard]:
@@ -147,6 +164,20 @@ def _refuse_differences(
     if differences:
         raise DataError(
             f"{out} was made with other settings:\n{listed(differences)}\nRemove it, or name another folder."
+        )
+
+
+def _refuse_other_content(out: Path, dataset: Dataset, source: Source) -> None:
+    if dataset.manifest.format_version == 1 and dataset.manifest.extractor:
+        log.info("%s is of format 1, so only the names and sizes of its images can be checked.", out)
+        return
+    keys = set(current_keys(source, range(len(source.images))).values())
+    if changed := [
+        image.file for image, key in zip(dataset.images, dataset.keys, strict=True) if key not in keys
+    ]:
+        raise DataError(
+            f"The image or feature files differ from those that {out} was made from:\n{listed(changed)}\n"
+            "Remove it, or name another folder."
         )
 
 
@@ -191,3 +222,5 @@ def _announce(out: Path, manifest: Manifest) -> None:
         manifest.max_regions,
         manifest.region_width,
     )
+    if copies := copies_across_splits(Dataset(out)):
+        log.warning("The given splits hold copies, and are kept as they are: %s.", copies_in_words(copies))

@@ -10,6 +10,7 @@ from datamodules.captions.records import SPLITS
 from datamodules.dataset import Dataset
 from datamodules.errors import DataError
 from datamodules.io.progress import track
+from datamodules.preparation.copies import copies_across_splits
 from datamodules.problems import listed
 from datamodules.store.manifest import damaged
 from datamodules.vocabulary import Vocabulary
@@ -32,6 +33,7 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
         "vocabulary": {"size": len(vocabulary), "min_count": MIN_COUNT},
         "unk_rate": {split: _unknown_rate(captions[split], vocabulary) for split in captions},
         "caption_length": _spread(lengths) if lengths else None,
+        "copies": copies_across_splits(dataset),
         "max_regions": manifest.max_regions,
         "region_width": manifest.region_width,
         "pooled_width": manifest.pooled_width,

@@ -18,6 +18,7 @@ from datamodules.errors import DataError
 from datamodules.io.atomic import write_json
 from datamodules.io.progress import Progress
 from experiments.errors import ExperimentError
+from experiments.evaluation.held_out import HeldOut, held_out
 from experiments.evaluation.loading import TrainedModel, describe, load_model
 from experiments.evaluation.pictures import picture_opener
 from experiments.evaluation.predictions import as_results, check_replaceable
@@ -52,10 +53,15 @@ def evaluate(
     seed: int = 0,
     images_folder: Path | None = None,
     trust_code: bool = False,
+    unseen_only: bool = False,
+    peers: Sequence[Path] = (),
 ) -> Evaluation:
-    """Several runs are an ensemble. `seed` matters only when sampling."""
-    if split not in ("val", "test"):
-        raise ExperimentError(f"The split must be val or test, not {split!r}.")
+    """Several runs are an ensemble. `seed` matters only when sampling.
+
+    Images that trained a model are refused. `unseen_only` leaves them out, with those that trained `peers`.
+    """
+    if split not in ("train", "val", "test"):
+        raise ExperimentError(f"The split must be train, val or test, not {split!r}.")
     if predictions_file:
         check_replaceable(predictions_file)
     metrics = load_metrics(metrics)
@@ -63,13 +69,23 @@ def evaluate(
         metric.check()
     run, models = Path(runs[0]), [load_model(Path(each), stage, trust_code=trust_code) for each in runs]
     dataset, chosen = dataset_for(models, run, data), _with_candidates(models[0].search(search), metrics)
+    for model in (model for model in models if model.trained_until != model.header.stage):
+        start = model.trained_until or "init"
+        log.info(
+            "%s has the weights of %s, as no later step has beaten them in validation.", model.path, start
+        )
     indices = dataset.indices(split)
     if not indices:
         raise DataError(f"{dataset.path} has no {split} images.")
+    captioned = [index for index in indices if dataset.images[index].captions]
+    metrics = [metric for metric in metrics if captioned or not metric.needs_references]
+    held = HeldOut(set(), {})
+    if unseen_only or (metrics and split != "train"):
+        held = held_out(models, dataset, split, captioned or indices, unseen_only, peers)
+    indices = [index for index in indices if index not in held.left_out]
     images = [dataset.images[index] for index in indices]
     references = {image.id: list(image.captions) for image in images if image.captions}
     scored = [image for image in images if image.captions or not references]
-    metrics = [metric for metric in metrics if references or not metric.needs_references]
     recorded = dataset.manifest.images_folder if any(metric.needs_pictures for metric in metrics) else None
     picture = picture_opener(
         metrics,
@@ -77,7 +93,7 @@ def evaluate(
         images_folder or (Path(recorded) if recorded and Path(recorded).is_dir() else None),
     )
 
-    store = EvaluationStore(run, models, dataset, split, chosen, seed)
+    store = EvaluationStore(run, models, dataset, split, chosen, seed, held)
     results = store.read("predictions.json")
     if results is None:
         captions = _caption_all(models, dataset, indices, chosen, seed)
@@ -101,19 +117,20 @@ def evaluate(
     name = None if picture and images_folder else scores_file(metrics)  # Those may be other pictures.
     if name and (saved := store.read(name)) and (scores := Scores.from_json(saved)).complete:
         warn_of_few_images(len(scored), metrics)
+        scores.warn()
     else:
         scores = score_captions(
             {image.id: candidates[image.id] for image in scored},
             references,
             metrics,
             training_captions=_training_captions(models[0], run, dataset),
-            signature=_signature(models, split, chosen),
+            signature=_signature(models, split, chosen) | held.signature,
             picture=picture,
         )
         if name:
             store.write(name, scores.to_json())
-    if store.folder and len(models) == 1 and _is_own(dataset, models[0]):
-        _add_to_wandb(models[0], run, split, chosen, scores)
+    if store.folder and len(models) == 1 and _is_own(dataset, models[0]) and split != "train":
+        _add_to_wandb(models[0], run, split + ",unseen_only" * bool(held.left_out), chosen, scores)
     return Evaluation(predictions, references, scores)
 
 
@@ -180,10 +197,11 @@ def _caption_all(
     models: Sequence[TrainedModel], dataset: Dataset, indices: list[int], search: Search, seed: int
 ) -> list[list[str]]:
     captions: list[list[str]] = []
+    size = search.batch_size(BATCH_SIZE)
     with torch.random.fork_rng(), Progress("Captioning", len(indices)) as progress:
         torch.manual_seed(seed)
-        for start in range(0, len(indices), BATCH_SIZE):
-            images = Images.stack([dataset.features(index) for index in indices[start : start + BATCH_SIZE]])
+        for start in range(0, len(indices), size):
+            images = Images.stack([dataset.features(index) for index in indices[start : start + size]])
             captions += describe(models, images, search)
             progress.advance(len(images.mask))
     return captions

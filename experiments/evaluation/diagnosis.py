@@ -12,6 +12,7 @@ from datamodules.karpathy import KarpathyDataModule
 from experiments.errors import ExperimentError
 from experiments.evaluation.captioning import dataset_for
 from experiments.evaluation.loading import TrainedModel
+from experiments.runs.memory import pictures_behind
 from experiments.runs.model_sources import is_export
 from lightning_modules.base import CaptioningModule
 from lightning_modules.diagnosis.measuring import Diagnosis, Probe
@@ -42,6 +43,14 @@ def diagnose(
             f"{path} has other training captions than {run or model.path} learnt from. "
             "Give the dataset that it was trained on with --data."
         )
+    trained = pictures_behind(model.path, model.header, path)
+    leaked, count = splits.leaked("val", trained)
+    if leaked and (len(leaked) == count or splits.dataset.manifest.fingerprint != model.header.fingerprint):
+        raise ExperimentError(
+            f"{len(leaked):,} of the {count:,} val images of {path} were used to train {run or model.path}, "
+            "or a model that it came from. Give the dataset that it was validated on with --data."
+        )
+    splits.leave_out(trained)  # As its own validation did.
     train, val = (splits.sample_batches(split, images) for split in ("train", "val"))
     if sum(len(batch.positions) for batch in val) < 2:
         raise ExperimentError(f"{path} has one validation image, and a diagnosis needs two to compare.")

@@ -1,65 +1,63 @@
 """A trained model as a folder to share: its weights, what builds it again, and a model card."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import yaml
-
 from caption_metrics.catalogue import Metrics
-from caption_metrics.scoring import METRICS, Scores
-from caption_metrics.tables import Table
+from caption_metrics.scoring import METRICS
 from experiments.config.keys import flat_config
 from experiments.config.shaping import matching
 from experiments.errors import ExperimentError
 from experiments.evaluation.captioning import evaluate, trained_on
+from experiments.evaluation.held_out import NothingUnseen
 from experiments.evaluation.loading import TrainedModel, load_model
+from experiments.evaluation.model_card import model_card
 from experiments.runs.exports import check_destination, write_export
+from experiments.runs.memory import pictures_behind
 from experiments.runs.model_sources import is_export
 from lightning_modules.arguments import sections_of
+from lightning_modules.catalogue import captioning_stages
 from lightning_modules.checkpointing import Header
 
 log = logging.getLogger(__name__)
 
 SETTINGS = ("method", "size", "seed", "captions.*", "options.*", "search.*", "self_critical.reward")
-CARD = """\
----
-{metadata}---
-
-# {method}
-
-An image captioner, trained with guidecap as far as its `{stage}` stage. It has {parameters:,} parameters and
-{words:,} words, and reads {features}.
-
-```python
-import guidecap
-
-model = guidecap.load("hf:OWNER/NAME")  # or this folder
-print(model.caption({argument}))
-```
-
-## Scores
-
-{scores}
-"""
 
 
 def export(
-    run: Path, folder: Path, stage: str | None = None, data: Path | None = None, metrics: Metrics = METRICS
+    run: Path,
+    folder: Path,
+    stage: str | None = None,
+    data: Path | None = None,
+    metrics: Metrics = METRICS,
+    unseen_only: bool = False,
 ) -> None:
     if is_export(run):
         raise ExperimentError(f"{run} is an export already. Give a run folder or a checkpoint.")
     check_destination(folder)
     model = load_model(run, stage, "cpu")
-    scores = None
-    if data or trained_on(model, run).exists():
-        scores = evaluate([run], stage=stage, data=data, metrics=metrics).scores
+    scores, scored_on = None, data or trained_on(model, run)
+    if data or scored_on.exists():
+        with suppress(*() if data else [NothingUnseen]):
+            scores = evaluate([run], stage=stage, data=data, metrics=metrics, unseen_only=unseen_only).scores
     if not scores:
-        log.warning("The model card has no scores. Give --data, a dataset whose test images have captions.")
+        log.warning(
+            "The model card has no scores. Give --data, with captioned test images that are new to it."
+        )
+    elif (
+        model.trained_until != "self_critical"
+    ):  # The stage may have had a reward, but these weights have not.
+        scores.signature["reward"] = "none"
     for name in model.module.training_only:
         delattr(model.module, name)
-    header = _without_paths(model)
-    write_export(folder, header, model.module.state_dict(), _card(model, header, scores))
+    header = replace(
+        _without_paths(model),
+        stage=model.trained_until or captioning_stages(model.module.stages)[0],
+        trained_on=pictures_behind(model.path, model.header, scored_on).to_text() or None,
+    )
+    write_export(folder, header, model.module.state_dict(), model_card(model, scores, scored_on))
 
 
 def _without_paths(model: TrainedModel) -> Header:
@@ -76,25 +74,3 @@ def _without_paths(model: TrainedModel) -> Header:
             config[key] = Path(value).name
             log.warning("%s is exported as %s, to be found in the current folder.", key, config[key])
     return replace(model.header, config=config, extractor=extractor)
-
-
-def _card(model: TrainedModel, header: Header, scores: Scores | None) -> str:
-    metadata = {"library_name": "guidecap", "pipeline_tag": "image-to-text", "tags": ["image-captioning"]}
-    imported = f"imported features of width {header.shape['region_width']}"
-    return CARD.format(
-        metadata=yaml.safe_dump(metadata),
-        method=model.config.method,
-        stage=header.stage,
-        parameters=sum(each.numel() for each in model.module.parameters()),
-        words=len(header.words),
-        features=f"the features of `{header.extractor['backbone']}`" if header.extractor else imported,
-        argument='"photo.jpg"' if header.extractor else "regions",
-        scores=_scores(scores) if scores else "It has not been scored.",
-    )
-
-
-def _scores(scores: Scores) -> str:
-    row = [f"{100 * value:.1f}" for value in scores.values.values()]
-    table = Table([scores.label(key) for key in scores.values], [row], text_columns=0)
-    signature = " ".join(f"{key}={value}" for key, value in scores.signature.items() if value is not None)
-    return f"{table.markdown()}\nScores are ×100. Signature: `{signature}`"

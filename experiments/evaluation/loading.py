@@ -10,14 +10,18 @@ import torch
 from datamodules.batch import Images
 from datamodules.dataset import Dataset
 from datamodules.vocabulary import Vocabulary
+from experiments.config.declarations import method_class
 from experiments.config.keys import build_config
 from experiments.config.methods import build_module
 from experiments.config.schema import Config
 from experiments.config.suggestions import nearest
 from experiments.errors import ExperimentError
 from experiments.launch.devices import best_device
+from experiments.runs.checkpoint_files import read_checkpoint
+from experiments.runs.folder import RunFolder
 from experiments.runs.model_sources import check_features, is_export, read_model
 from lightning_modules.base import CaptioningModule
+from lightning_modules.catalogue import captioning_stages
 from lightning_modules.checkpointing import Header
 from lightning_modules.decoding.search import Search
 from lightning_modules.options import DataShape
@@ -31,6 +35,8 @@ class TrainedModel:
     config: Config
     vocabulary: Vocabulary
     module: CaptioningModule
+    # The last stage to change its weights, or None if they are still those of `init=`.
+    trained_until: str | None
     searches: dict[Any, ReplayedSearch] = field(default_factory=dict, repr=False)  # each keeps its graphs
 
     def search(self, changes: Mapping[str, Any] | None = None) -> Search:
@@ -55,9 +61,24 @@ class TrainedModel:
 
 
 def load_model(
-    run: Path, stage: str | None = None, device: str | torch.device | None = None, trust_code: bool = False
+    run: Path,
+    stage: str | None = None,
+    device: str | int | torch.device | None = None,
+    trust_code: bool = False,
 ) -> TrainedModel:
-    path, header, weights = read_model(run, stage, trust_code)
+    device = best_device() if device is None else device
+    try:
+        torch.zeros(1, device=device).cpu()
+    except (
+        RuntimeError,
+        AssertionError,
+        TypeError,
+        ImportError,
+    ) as error:  # Which one depends on the device.
+        raise ExperimentError(
+            f"device={device!r} cannot be used ({str(error).splitlines()[0]:.100}). Give cpu, cuda or cuda:N."
+        ) from error
+    path, header, weights, steps = read_model(run, stage, trust_code)
     config = build_config(header.config)
     module = build_module(config, DataShape(**header.shape, origin=header.origin))
     for name in module.training_only if is_export(path) else ():
@@ -66,8 +87,29 @@ def load_model(
         module.load_state_dict(weights)
     except RuntimeError as error:
         raise ExperimentError(f"The weights of {path} do not fit {config.method}. {error}") from error
-    module.to(device or best_device()).requires_grad_(False).eval()
-    return TrainedModel(path, header, config, Vocabulary(header.words), module)
+    module.to(device).requires_grad_(False).eval()
+    return TrainedModel(
+        path,
+        header,
+        config,
+        Vocabulary(header.words),
+        module,
+        _trained_until(path, header.stage, steps, config),
+    )
+
+
+def _trained_until(path: Path, stage: str, steps: int | None, config: Config) -> str | None:
+    """A stage's best checkpoint is from before its first step for as long as no later one beats it."""
+    if steps != 0:
+        return stage
+    captioning = captioning_stages(method_class(config.method).stages)
+    if not (earlier := [name for name in captioning[: captioning.index(stage)] if config.epochs(name)]):
+        return None
+    # Without `init`, the first of them cannot have kept its start.
+    run = RunFolder.around(path) if config.init or len(earlier) > 1 else None
+    if run and (path := run.best(earlier[-1])).exists():
+        return _trained_until(path, earlier[-1], read_checkpoint(path)[1].get("global_step"), config)
+    return earlier[-1]
 
 
 @torch.no_grad()

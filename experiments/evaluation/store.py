@@ -16,13 +16,15 @@ from caption_metrics.catalogue import BUILT_IN
 from caption_metrics.metric import Metric
 from datamodules.dataset import Dataset
 from datamodules.io.atomic import write_json
+from experiments.evaluation.held_out import HeldOut
 from experiments.evaluation.loading import TrainedModel
 from experiments.runs.folder import RunFolder
+from experiments.runs.identity import code_digest, weights_digest
 from lightning_modules.decoding.search import Search
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no `own_code`, `left_out` or `seen`.
 
 
 class EvaluationStore:
@@ -36,14 +38,18 @@ class EvaluationStore:
         split: str,
         search: Search,
         seed: int,
+        held: HeldOut,
     ) -> None:
         self.inputs = {
             "format_version": FORMAT_VERSION,
             "version": version("guidecap"),
             "model_code": _model_code_digest(),
             "models": [_model_digest(model) for model in models],
+            "own_code": [code_digest(model.config.method) for model in models],
             "dataset": dataset.manifest.fingerprint,
             "split": split,
+            "left_out": sorted(held.left_out),
+            "seen": held.signature,
             "search": asdict(search) | ({"seed": seed} if search.sample else {}),
         }
         key = xxhash.xxh3_64_hexdigest(json.dumps(self.inputs, sort_keys=True).encode())
@@ -77,10 +83,8 @@ def scores_file(metrics: Sequence[Metric]) -> str | None:
 
 def _model_digest(model: TrainedModel) -> str:
     """Of what was loaded and not of its file, which a run that is still training may have replaced."""
-    digest = xxhash.xxh3_64(json.dumps(asdict(model.header), sort_keys=True).encode())
-    for tensor in model.module.state_dict().values():
-        digest.update(tensor.cpu().numpy().tobytes())
-    return digest.hexdigest()
+    described = [asdict(model.header), weights_digest(model.module.state_dict())]
+    return xxhash.xxh3_64_hexdigest(json.dumps(described, sort_keys=True).encode())
 
 
 @cache

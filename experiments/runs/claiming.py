@@ -4,18 +4,24 @@ import logging
 import uuid
 from contextlib import suppress
 
+import yaml
+
 from datamodules.io.atomic import remove_partial_files, write_text
+from datamodules.io.lock import FolderLock
 from experiments.config.keys import Flat, as_yaml, changed
 from experiments.config.methods import stages_of
 from experiments.config.paths import agents_run_id
 from experiments.config.schema import Config
 from experiments.config.shaping import differences, read_in, shaping_settings
+from experiments.config.values import Dumper
 from experiments.errors import ExperimentError
 from experiments.runs.borrowing import source_ids, with_borrowed_settings
 from experiments.runs.folder import RunFolder, RunRecord
-from experiments.runs.ingredients import after
+from experiments.runs.ingredients import THEN, after
 from experiments.runs.metrics_file import read_metrics
 from experiments.runs.provenance import describe_launch, in_words
+from lightning_modules.arguments import to_plain
+from lightning_modules.decoding.search import Search
 
 log = logging.getLogger(__name__)
 
@@ -99,19 +105,36 @@ def record_launch(
             launches=[*(old.launches if old else []), launch],
             source_ids=source_ids(config) | taken,
             borrowed=with_borrowed_settings(config)[1],
-            digests=after(_used_digests(folder, config), digests or {}),
+            digests=after(_used_digests(folder, config.method), digests or {}),
         )
     )
     write_text(folder.config, as_yaml(_as_run(config, settings)))
 
 
-def _used_digests(folder: RunFolder, config: Config) -> dict[str, str]:
+def record_search(folder: RunFolder, config: Config) -> None:
+    """For a run with nothing left to train, whose search can still change."""
+    written, search = folder.last_config(), to_plain(config.search)
+    if written and to_plain(Search()) | (written.get("search") or {}) != search:
+        with FolderLock(folder.path):
+            text = yaml.dump(written | {"search": search}, Dumper=Dumper, sort_keys=False, allow_unicode=True)
+            write_text(folder.config, text)
+        log.info("Its search settings are changed, and `evaluate` and `caption` will use the new ones.")
+
+
+def warn_of_edited_code(folder: RunFolder, digests: dict[str, str]) -> None:
+    recorded = _used_digests(folder, folder.settings()["method"]) if folder.holds_run(folder.path) else {}
+    for key in sorted(recorded.keys() & digests.keys()):
+        if digests[key] not in recorded[key].split(THEN):
+            log.warning("The code of %s has been edited since it trained %s.", key, folder.path)
+
+
+def _used_digests(folder: RunFolder, method: str) -> dict[str, str]:
     """Those that have shaped a checkpoint. A mistake that was fixed before the first leaves no trace."""
     if not RunFolder.holds_run(folder.path):
         return {}
     record = folder.record()
     begun = [stage for stage in record.stages if folder.begun(stage)]
-    used = read_in(record.digests, config.method, begun)
+    used = read_in(record.digests, method, begun)
     return {key: digest for key, digest in used.items() if key != "data"}
 
 

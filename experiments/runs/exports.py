@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from datamodules.io.atomic import atomic_file, write_json, write_text
+from datamodules.trained_pictures import TrainedPictures
 from experiments.config.keys import checked
 from experiments.errors import ExperimentError
 from experiments.runs.model_sources import EXPORT_CONFIG, HUB, is_export
@@ -19,7 +20,7 @@ from lightning_modules.catalogue import METHODS
 from lightning_modules.checkpointing import Header
 from lightning_modules.options import DataShape
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no `trained_on`.
 WEIGHTS, CARD = "model.safetensors", "README.md"
 STAMP = "\n<!-- guidecap: "  # With a checksum, which tells a card that its owner has added to.
 
@@ -76,6 +77,7 @@ def read_export(source: Path, trust_code: bool) -> tuple[Header, dict[str, Any]]
 def _checked_header(**fields: Any) -> Header:
     header = typed_record(Header)(**fields)
     from_plain(DataShape, header.shape)
+    TrainedPictures.from_text(header.trained_on)
     return header
 
 

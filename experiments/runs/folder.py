@@ -71,6 +71,13 @@ class RunFolder:
     def holds_run(path: str | Path) -> bool:
         return (RunFolder(path).path / RECORD).is_file()
 
+    @classmethod
+    def around(cls, checkpoint: Path) -> "RunFolder | None":
+        """The run that has this checkpoint in one of its stages."""
+        stage = checkpoint.absolute().parent
+        run = cls(stage.parent)
+        return run if cls.holds_run(run.path) and stage.name in run.record().stages else None
+
     def record(self) -> RunRecord:
         if not self.holds_run(self.path):
             problem = f"it has no {RECORD}" if self.path.exists() else "it does not exist"

@@ -22,6 +22,7 @@ class StoredModel(NamedTuple):
     path: Path
     header: "Header"
     weights: dict[str, Any]
+    steps: int | None = None  # that its stage had taken, where that is known
 
 
 def is_export(source: Path) -> bool:
@@ -49,9 +50,12 @@ def find_checkpoint(run: Path, stage: str | None = None) -> Path:
 
 
 def read_model(source: Path, stage: str | None = None, trust_code: bool = False) -> StoredModel:
-    path = find_checkpoint(RunFolder(source).path, stage)
+    """A run folder's model searches as its config.yaml says, since a later launch may have changed that."""
+    folder = RunFolder(source)
+    path, steps = find_checkpoint(folder.path, stage), None
 
     from experiments.config.declarations import method_class
+    from experiments.config.keys import checked, flatten
     from experiments.runs.checkpoint_files import read_checkpoint
     from experiments.runs.exports import read_export
 
@@ -59,15 +63,18 @@ def read_model(source: Path, stage: str | None = None, trust_code: bool = False)
         header, weights = read_export(path, trust_code)
     else:
         header, content = read_checkpoint(path)
-        weights = content["state_dict"]
+        weights, steps = content["state_dict"], content.get("global_step")
+    if folder.holds_run(folder.path) and (search := folder.last_config().get("search")):
+        header.config |= checked(flatten({"search": search}), str(folder.config), header.config["method"])
     stages = captioning_stages(method_class(header.config["method"]).stages)
     if header.stage not in stages or stage not in (None, header.stage):
         wanted = stage or " or ".join(stages)
         raise ExperimentError(f"{path} is from the {header.stage} stage. Give a checkpoint of {wanted}.")
-    return StoredModel(path, header, weights)
+    return StoredModel(path, header, weights, steps)
 
 
 def check_features(dataset: "Dataset", header: "Header", model: Path | str) -> None:
+    from datamodules.features.clip_activation import activation_of
     from datamodules.features.extractors import same_features
 
     manifest, widths = dataset.manifest, (header.shape["region_width"], header.shape["pooled_width"])
@@ -83,6 +90,10 @@ def check_features(dataset: "Dataset", header: "Header", model: Path | str) -> N
         )
     else:
         return
+    ours, theirs = manifest.extractor or {}, header.extractor or {}
+    option = ""
+    if ours.get("backbone") == theirs.get("backbone") and activation_of(ours) != activation_of(theirs):
+        option = f" with --activation {activation_of(theirs) or 'gelu'},"
     raise ExperimentError(
-        f"{dataset.path} does not fit {model}: {difference}. Prepare it as the training data was."
+        f"{dataset.path} does not fit {model}: {difference}. Prepare it{option} as the training data was."
     )

@@ -24,6 +24,7 @@ def summarise_run(folder: RunFolder) -> dict[str, Any]:
         "stopped_at": folder.stopped_at(),
         "data": record.data,
         "fingerprint": record.fingerprint,
+        "digests": record.digests,
         "stages": stages,
         "launches": record.launches,
         "settings": record.settings,

@@ -5,6 +5,7 @@ import zlib
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -13,6 +14,7 @@ from callbacks.checkpoints import StageCheckpoints
 from callbacks.cuda_graphs import CudaGraphs
 from callbacks.metrics_recorder import MetricsRecorder
 from callbacks.preemption import Preemption
+from callbacks.source_first import SourceFirst
 from datamodules.dataset import ImageRecord
 from datamodules.io.lock import FolderLock
 from experiments.config.keys import flat_config
@@ -22,8 +24,9 @@ from experiments.config.recipes import check_paths
 from experiments.config.schema import Config
 from experiments.launch.devices import is_first_process
 from experiments.runs.checkpoint_files import DurableCheckpointIO, read_checkpoint, write_checkpoint
-from experiments.runs.claiming import record_launch
+from experiments.runs.claiming import record_launch, record_search, warn_of_edited_code
 from experiments.runs.folder import RunFolder, StageSummary
+from experiments.runs.ingredients import code_digests
 from experiments.runs.resuming import resume_point, surviving_best
 from experiments.tracking.metrics_logger import MetricsLogger
 from experiments.tracking.wandb_run import WandbRun
@@ -36,6 +39,7 @@ from experiments.training.stage_trainer import (
     restoring_torch_flags,
 )
 from experiments.training.trials import rehearse
+from lightning_modules.catalogue import captioning_stages
 
 log = logging.getLogger(__name__)
 
@@ -64,11 +68,16 @@ class Experiment:
         until, to_do = self.config.until, self.plan.to_do()
         extent = "" if until in (None, self.stages[-1]) else f" as far as until={until}"
         self._explain_short_stages(to_do)
+        if self.leads:
+            warn_of_edited_code(self.folder, code_digests(self.config))
         # A sweep's trial that repeats a finished run still owes W&B its history.
         if not (to_do or agents_run_id()):
             self._say("%s is finished%s: there is nothing to do.", self.folder.path, extent)
+            if self.leads:
+                record_search(self.folder, self.config)
             return
         self.module = self.plan.build_module()
+        self.source_weights = self._whole_source()
         with ExitStack() as stack:
             if self.leads:
                 stack.enter_context(self.lock)
@@ -82,6 +91,16 @@ class Experiment:
             for stage in self.stages[: self.stages.index(to_do[-1]) + 1] if to_do else []:
                 self._run_stage(stage, stage in to_do)
         self._say("Finished %s%s.", self.folder.path, extent)
+
+    def _whole_source(self) -> dict[str, dict[str, torch.Tensor]]:
+        """For the first stage that captions: the weights of `init=`, if they are a whole captioner."""
+        module, parts = self.module, tuple(f"{name}." for name in self.module.training_only)
+        needed = {stage for stage in module.stages if module.trained_in(stage) not in module.training_only}
+        first = next((stage for stage in self.stages if stage in captioning_stages(module.stages)), None)
+        if first in (None, self.stages[0]) or not needed <= module.inherited:
+            return {}
+        weights = module.state_dict().items()
+        return {str(first): {name: each.clone() for name, each in weights if not name.startswith(parts)}}
 
     def _record_launch(self) -> None:
         source = self.plan.init
@@ -109,13 +128,20 @@ class Experiment:
         if unfinished:
             self._fit(stage)
         # The next stage starts from the best.
-        self.module.load_stage(stage, read_checkpoint(self.folder.best(stage))[1]["state_dict"])
+        self._load(stage, self.folder.best(stage))
+
+    def _load(self, stage: str, path: Path) -> dict[str, Any]:
+        """A captioner comes with what it read when it was validated, which may be its source's."""
+        content = read_checkpoint(path)[1]
+        for name in self.stages[: self.stages.index(stage) + 1] if self.module.is_captioning else [stage]:
+            self.module.load_stage(name, content["state_dict"])
+        return content
 
     def _borrow(self, stage: str, source: Path) -> None:
         self._say("%s: taken from %s", stage, source)
-        self.module.load_stage(stage, read_checkpoint(source)[1]["state_dict"])
+        steps = self._load(stage, source).get("global_step")
         if self.leads:  # A copy, so that this run does not depend on the other one staying.
-            content = {"state_dict": self.module.state_dict()}
+            content = {"state_dict": self.module.state_dict(), "global_step": steps}
             write_checkpoint(self.folder.best(stage), content, self.module.header(flat_config(self.config)))
             self.folder.write_summary(stage, StageSummary(source=str(source.parent.parent)))
 
@@ -145,6 +171,7 @@ class Experiment:
                 MetricsRecorder(config.trainer.log_every_n_steps),
                 samples,
                 *[CudaGraphs()] * config.cuda_graphs,
+                *([SourceFirst(self.source_weights[stage])] if stage in self.source_weights else []),
                 checkpoints,
             ],
             **self.plan.devices.trainer_arguments(writer),

@@ -1,23 +1,32 @@
 """Handing the weights of `init=` to a new module."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from experiments.errors import ExperimentError
 from experiments.runs.checkpoint_files import write_checkpoint
 from experiments.runs.folder import RunFolder
 from experiments.runs.identity import weights_digest
 from experiments.runs.inheritance import init_source
+from experiments.runs.memory import pictures_behind
 from experiments.runs.model_sources import read_model
 from lightning_modules.base import CaptioningModule
 from lightning_modules.catalogue import captioning_stages
+from lightning_modules.checkpointing import FORMAT_VERSION
 from lightning_modules.options import DataShape
 from lightning_modules.transfer import take_weights
 
 
 class FirstWeights:
-    def __init__(self, init: str, out: str, trust_code: bool) -> None:
+    def __init__(self, init: str, out: str, data: Path, trust_code: bool) -> None:
         self.name, self._source = init, read_model(init_source(init, out), None, trust_code)
         self.header = self._source.header
+        self.pictures = pictures_behind(self._source.path, self.header, data)
+        if self._source.path != RunFolder(out).init:
+            self.header = replace(
+                self.header, format_version=FORMAT_VERSION, trained_on=self.pictures.to_text()
+            )
 
     @property
     def digest(self) -> str:

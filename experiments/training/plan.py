@@ -10,6 +10,7 @@ from pytorch_lightning.callbacks import WeightAveraging
 from datamodules.io.paths import user_path
 from datamodules.karpathy import KarpathyDataModule
 from datamodules.loading.staging import stage_dataset
+from datamodules.trained_pictures import TrainedPictures
 from experiments.config.methods import build_module, build_named, stages_of
 from experiments.config.paths import check_name, with_full_paths
 from experiments.config.schema import CaptionsConfig, Config, LoaderConfig, TrainerConfig
@@ -17,10 +18,12 @@ from experiments.config.shaping import borrowed_stages
 from experiments.errors import ExperimentError
 from experiments.launch.devices import Devices, is_first_process
 from experiments.runs.borrowing import borrowed_digests, source_checkpoint, with_borrowed_settings
+from experiments.runs.checkpoint_files import read_checkpoint
 from experiments.runs.claiming import stages_to_do
 from experiments.runs.folder import RunFolder
 from experiments.runs.identity import dataset_digest
 from experiments.runs.ingredients import after, code_digests
+from experiments.runs.memory import pictures_behind
 from experiments.runs.model_sources import check_features
 from experiments.training.first_weights import FirstWeights
 from experiments.training.stage_trainer import check_logger
@@ -37,9 +40,9 @@ class Plan:
         asked, config = config, with_borrowed_settings(with_full_paths(config))[0]
         check_name(asked, config)
         self.config, self.stages = config, stages_of(config)
-        self.init = FirstWeights(config.init, config.out, config.trust_code) if config.init else None
-        self.folder, self.devices = RunFolder(config.out), Devices.of(config.trainer)
         path = Path(config.data)
+        self.init = FirstWeights(config.init, config.out, path, config.trust_code) if config.init else None
+        self.folder, self.devices = RunFolder(config.out), Devices.of(config.trainer)
         if config.loader.local_folder and stage_data:
             path = stage_dataset(path, user_path(config.loader.local_folder))
         words = self.init.header.words if self.init else []
@@ -54,12 +57,13 @@ class Plan:
             for stage in borrowed_stages(config)
             if stage in to_do
         }
+        for stage in self.folder.record().stages if self.folder.holds_run(self.folder.path) else ():
+            self.folder.check_whole(stage)
+        self.pictures = self._hold_out() if to_do else TrainedPictures()
         for stage in set(to_do) - set(self.sources):
             options = config.stage(stage)
             self.data.batch_size, self.data.restval = options.batch_size, options.restval
             self.data.check(self.devices.ranks, config.trainer.accumulate_grad_batches)
-        for stage in self.folder.record().stages if self.folder.holds_run(self.folder.path) else ():
-            self.folder.check_whole(stage)
         for named in config.trainer.callbacks:
             if isinstance(build_named(named, "trainer.callbacks", Callback), WeightAveraging):
                 raise ExperimentError(
@@ -70,6 +74,39 @@ class Plan:
 
     def to_do(self) -> list[str]:
         return stages_to_do(self.folder, self.config, self.fingerprint)
+
+    def _hold_out(self) -> TrainedPictures:
+        """Keeps what trained the run's sources out of its validation, and gives all that trains it."""
+        dataset, headers = self.data.dataset, [self.init.header] if self.init else []
+        pictures = known = TrainedPictures.of(dataset)
+        pictures |= self.init.pictures if self.init else known
+        for stage in borrowed_stages(self.config):
+            if (path := self.sources.get(stage, self.folder.best(stage))).exists():
+                headers.append(read_checkpoint(path)[0])
+                pictures |= pictures_behind(path, headers[-1], dataset.path)
+        # Only what their headers hold, so that a run from an earlier release validates as it began to.
+        for header in headers:
+            known |= TrainedPictures.from_text(header.trained_on)
+        self.data.leave_out(known)
+        (leaked, count), (in_test, tested) = (
+            self.data.leaked("val", known),
+            self.data.leaked("test", pictures),
+        )
+        source = "were used to train the model that this run starts from"
+        if leaked and len(leaked) == count:
+            raise ExperimentError(
+                f"All {count:,} val images of {self.config.data} {source}, so they cannot choose its best "
+                "checkpoint. Prepare the dataset with that model's splits, or with other validation images."
+            )
+        if leaked and is_first_process():
+            log.warning(
+                "%d of the %d val images %s, so validation leaves them out.", len(leaked), count, source
+            )
+        if in_test and is_first_process():
+            log.warning(
+                "%d of the %d test images %s. Scoring will need --unseen-only.", len(in_test), tested, source
+            )
+        return pictures
 
     def digests(self) -> dict[str, str]:
         own = code_digests(self.config) | {"data": dataset_digest(self.data.dataset)}
@@ -90,6 +127,7 @@ class Plan:
             if not any(words in str(error) for words in ("allocate memory", "overflow")):
                 raise
             raise ExperimentError("The model does not fit in memory. Lower its widths.") from error
+        module.remember_pictures(self.pictures)
         if self.init:
             account = self.init.hand_to(module, build, self.stages)
             if is_first_process():

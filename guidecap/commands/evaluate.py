@@ -7,6 +7,7 @@ import typer
 import guidecap
 from guidecap import search_options as options
 from guidecap.metric_options import Images, Metrics
+from guidecap.unseen_option import UnseenOnly
 
 
 def evaluate(
@@ -14,7 +15,7 @@ def evaluate(
         list[Path],
         typer.Argument(help="A run, checkpoint, export or hf:OWNER/NAME. Several are an ensemble."),
     ],
-    split: Annotated[str, typer.Option(help="val or test.")] = "test",
+    split: Annotated[str, typer.Option(help="test, val or train.")] = "test",
     stage: options.Stage = None,
     data: Annotated[Path | None, typer.Option(help="A dataset other than the one trained on.")] = None,
     metrics: Metrics = "bleu,meteor,rouge,cider",
@@ -45,6 +46,7 @@ def evaluate(
     diversity: options.Diversity = None,
     prefix: options.Prefix = None,
     trust_code: options.TrustCode = False,
+    unseen_only: UnseenOnly = False,
 ) -> None:
     """Caption a split of the dataset and score it against the references."""
     from caption_metrics.catalogue import load_metrics
@@ -76,7 +78,7 @@ def evaluate(
         predictions=predictions,
         seed=seed,
         trust_code=trust_code,
-        **search,
+        **search | ({"unseen_only": True} if unseen_only else {}),
     )
     if as_json:
         print(json.dumps(summary, indent=2))

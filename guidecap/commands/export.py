@@ -7,6 +7,7 @@ import typer
 from guidecap import search_options as options
 from guidecap import training
 from guidecap.metric_options import Metrics
+from guidecap.unseen_option import UnseenOnly
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +20,8 @@ def export(
         Path | None, typer.Option(help="The dataset to score it on. Default: the one it was trained on.")
     ] = None,
     metrics: Metrics = "bleu,meteor,rouge,cider",
+    unseen_only: UnseenOnly = False,
 ) -> None:
     """Write a model to share: safetensors, a config and a model card, with no code and no local path."""
-    training.export(run, folder, stage=stage, data=data, metrics=metrics)
+    training.export(run, folder, stage=stage, data=data, metrics=metrics, unseen_only=unseen_only)
     log.info("Wrote %s. To publish it: hf upload OWNER/NAME %s", folder, folder)

@@ -81,6 +81,8 @@ def _dataset_facts(path: Path, verify: bool) -> dict[str, Any]:
 def _dataset_text(facts: dict[str, Any]) -> str:
     from rich.filesize import decimal
 
+    from datamodules.preparation.copies import copies_in_words
+
     lines = [f"{'Split':<8}{'Images':>10}{'Captions':>10}{'UNK rate':>10}"]
     for split, images in facts["images"].items():
         rate = "-" if facts["unk_rate"][split] is None else f"{facts['unk_rate'][split]:.2%}"
@@ -91,6 +93,7 @@ def _dataset_text(facts: dict[str, Any]) -> str:
             **facts["vocabulary"]
         ),
         "Caption length": facts["caption_length"] and lengths.format(**facts["caption_length"]),
+        "Copies": copies_in_words(facts["copies"]),
         "Features": "up to {max_regions:,} regions × {region_width:,}, global {pooled_width:,}".format(
             **facts
         ),
@@ -108,7 +111,9 @@ def _extractor_text(extractor: dict[str, Any] | None) -> str:
     if extractor is None:
         return "none: the features were imported"
     options = [
-        f"{name} {extractor[name]}" for name in ("layer", "grid", "regions", "weights") if name in extractor
+        f"{name} {extractor[name]}"
+        for name in ("layer", "grid", "regions", "activation", "weights")
+        if name in extractor
     ]
     size = "input {height}×{width}" if "width" in extractor["transform"] else "shorter side {shorter}"
     return ", ".join([extractor["backbone"], *options, size.format(**extractor["transform"])])

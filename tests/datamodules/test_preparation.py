@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from datamodules.dataset import Dataset
 from datamodules.errors import DataError
@@ -194,3 +195,50 @@ def test_a_shard_is_taken_from_the_job_array(monkeypatch):
     for key, value in {"ID": "14", "MIN": "10", "COUNT": "4", "STEP": "2"}.items():
         monkeypatch.setenv(f"SLURM_ARRAY_TASK_{key}", value)
     assert parse_shard("auto") == Shard(2, 4)
+
+
+def as_bitmaps(album):
+    """Files whose size does not depend on what they show."""
+    for path in album.images.iterdir():
+        open_image(path).save(path, "BMP")
+
+
+def blacken(path):
+    size = path.stat().st_size
+    Image.new("RGB", (16, 12)).save(path, "BMP")
+    assert path.stat().st_size == size
+
+
+def test_another_picture_of_the_same_name_and_size_is_noticed(album):
+    as_bitmaps(album)
+    album.prepare("finished")
+    for name in ("resumed", "sharded"):
+        album.prepare(name, shard="0/2")
+    blacken(album.images / "p3.png")
+    with pytest.raises(DataError, match=r"files differ.*\n  p3.png"):
+        album.prepare("finished")
+    with pytest.raises(DataError, match="changed since shard 0"):
+        album.prepare("sharded", shard="1/2")
+    assert album.prepare("resumed").fingerprint == album.prepare("fresh").fingerprint
+    assert np.array_equal(*(Dataset(album.folder / name).pictures for name in ("resumed", "fresh")))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_drawn_split_keeps_copies_together(album, seed):
+    with album.captions.open("a") as captions:
+        for number in range(30):
+            name = f"p{number} (1).{'bmp' if number % 2 else 'png'}"
+            open_image(album.images / f"p{number}.png").save(album.images / name)
+            captions.write(f"\n{name},A blur.")
+    manifest = album.prepare(seed=seed)
+    splits = [image.split for image in Dataset(album.folder / "data").images]
+    assert splits[:30] == splits[40:]
+    assert {manifest.splits["val"], manifest.splits["test"]} <= {7, 8}
+    assert album.prepare(seed=seed) == manifest
+
+
+def test_given_splits_are_kept_and_their_copies_counted(album, caplog):
+    shutil.copy(album.images / "p0.png", album.images / "p2.png")
+    album.captions.write_text("image,split,caption\np0.png,train,a\np1.png,val,b\np2.png,test,c")
+    assert album.prepare().splits == {"train": 1, "val": 1, "test": 1}
+    assert "1 test image also in train" in caplog.text

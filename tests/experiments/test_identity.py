@@ -109,3 +109,23 @@ def test_a_run_records_its_data_its_source_and_each_version_of_its_code(edit, qu
     edit("id_parts/sizes.py", "WIDTH = 2\n")
     train(resolve("fc", settings))
     assert RunFolder("run").record().digests["method"] == f"{first['method']}+{code_digest('id_method:Mine')}"
+
+
+def test_saved_captions_are_not_used_once_the_method_is_edited(edit, guidecap, quick):
+    def captions():
+        assert (
+            guidecap("evaluate", "run", "--metrics", "cider", "--sample", "--predictions", "out.json").code
+            == 0
+        )
+        return Path("out.json").read_text()
+
+    assert guidecap("train", "fc", *quick, "method=id_method:Mine", "out=run").code == 0
+    first = captions()
+    assert captions() == first and len(list(Path("run/evaluations").iterdir())) == 1
+    edit(
+        "id_parts/base.py",
+        "\n    def see(self, images, _=None):\n"
+        "        return images._replace(pooled=-99 * images.pooled.float())\n",
+    )
+    assert captions() != first
+    assert "The code of method has been edited" in guidecap("train", "run").err

@@ -53,8 +53,8 @@ def decodings(monkeypatch):
 
 @pytest.fixture
 def other_data(scenes_data, tmp_path):
-    """Prepares three of the scenes again from COCO's kind of file, under ids 7, 8 and 9."""
-    files = [image.file for image in Dataset(scenes_data).images[:3]]
+    """Prepares three of the test scenes again from COCO's kind of file, under ids 7, 8 and 9."""
+    files = [image.file for image in Dataset(scenes_data).images[-3:]]
 
     def make(name, captioned=(), grid=2):
         document = {
@@ -211,7 +211,7 @@ def test_the_dataset_must_be_there_and_fit(guidecap, run, other_data):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--split", "train"], "must be val or test"),
+        (["--split", "dev"], "must be train, val or test"),
         (["--stage", "teacher"], "only after"),
         (["--beam", 0], "at least 1"),
         (["--top-k", 3], "only with sample"),
@@ -269,3 +269,12 @@ def test_a_users_metric_sees_the_pictures_and_is_never_stale(
     (tmp_path / "empty").mkdir()
     outcome = guidecap("evaluate", run, "--metrics", "widths:Width=1", "--images", "empty")
     assert "width lacks 10 pictures" in outcome.err
+
+
+def test_a_later_launch_sets_the_search_that_is_used(guidecap, evaluate, run):
+    assert evaluate(run)["signature"]["beam"] > 1
+    assert guidecap("train", run, "search.beam=1").code == 0
+    assert RunFolder(run).last_config()["search"]["beam"] == 1
+    assert evaluate(run) == evaluate(run, "--beam", 1) == evaluate(run, "--stage", "self_critical")
+    assert evaluate(run, "--stage", "cross_entropy")["signature"]["beam"] == 1
+    assert guidecap("train", run).code == 0

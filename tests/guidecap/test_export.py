@@ -1,5 +1,6 @@
 import hashlib
 import json
+import shutil
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from huggingface_hub import constants
+from markdown_it import MarkdownIt
 from safetensors.torch import load_file
 
 import guidecap as api
@@ -121,7 +123,8 @@ def test_a_class_that_an_export_names_is_imported_only_when_trusted(
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format_version": 2}, "newer guidecap"),
+        ({"format_version": 3}, "newer guidecap"),
+        ({"trained_on": "abc"}, "is damaged"),
         ({"config": {"model.hidden": 17}}, "do not fit"),
         ({"config": {"model.hidden": "wide"}}, "must be a whole number"),
         ({"config": {"method": "unheard-of"}}, "Upgrade it"),
@@ -178,3 +181,32 @@ def test_a_repository_gives_the_same_captions(guidecap, run, hub, pictures):
     assert api.load("hf:team/model").caption(pictures) == api.load(run).caption(pictures)
     assert guidecap("caption", "hf:team/model", pictures[0]).code == 0
     assert "hf:team/other cannot be fetched" in guidecap("caption", "hf:team/other", pictures[0]).err
+
+
+def card_of(run, folder):
+    api.export(run, folder, metrics="cider")
+    return (folder / "README.md").read_text()
+
+
+def test_the_card_says_how_far_and_on_what_the_weights_were_trained(trained, tmp_path):
+    idle = trained("fc", "self_critical.learning_rate=0")
+    for source in (idle, idle / "self_critical/best.ckpt"):
+        card = card_of(source, tmp_path / "idle")
+        assert "the dataset `data`" in card and "as far as the `cross_entropy` stage" in card
+        assert "reward=none" in card and "self_critical" not in card and "unfinished" not in card
+    assert json.loads((tmp_path / "idle/guidecap.json").read_text())["stage"] == "cross_entropy"
+    assert "The run was unfinished" in card_of(trained("fc", "until=cross_entropy"), tmp_path / "short")
+    still = trained("fc", f"init={idle}", "cross_entropy.learning_rate=0", "self_critical.learning_rate=0")
+    card = card_of(still, tmp_path / "still")
+    assert "the weights that it started from" in card and "started from the model `fc`" in card
+
+
+def test_a_users_text_stays_text_on_the_card(trained, scenes_data, tmp_path):
+    data = shutil.copytree(scenes_data, tmp_path / "`<b>d``\n# x")
+    card = card_of(trained("fc", f"data={data}", "search.prefix=a` <1>"), tmp_path / "model")
+    tokens = [
+        child for token in MarkdownIt().parse(card.rpartition("<!--")[0]) for child in token.children or []
+    ]
+    code = [token.content for token in tokens if token.type == "code_inline"]
+    assert "`<b>d`` # x" in code and any("prefix=a` <1>" in span for span in code)
+    assert not [token for token in tokens if token.type == "html_inline"]

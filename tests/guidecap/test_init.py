@@ -127,3 +127,19 @@ def test_a_folder_is_not_named_for_a_width_that_the_source_replaces(guidecap, tr
     command = ["train", "fc", *SHORT, f"init={trained('fc')}", f"data={scenes_data}", out, "--dry-run"]
     assert "Give model.hidden=16." in guidecap(*command).err
     assert f"out: {tmp_path}/16" in guidecap(*command, "model.hidden=16").out
+
+
+@pytest.mark.parametrize(
+    ("preset", "stage", "more"),
+    [("ltg-soft-attention", "attributes", ()), ("fc-hsg", "transformation", ("cross_entropy.ema=0.9",))],
+)
+def test_the_same_network_is_never_worse_than_its_source(trained, preset, stage, more):
+    source = trained(preset, "trainer.max_epochs=3", "model.init_range=1")
+    ruinous = [f"{stage}.learning_rate=5", "cross_entropy.learning_rate=5", "self_critical.epochs=1", *more]
+    run = RunFolder(trained(preset, f"init={source}", *ruinous))
+    before, after = (api.evaluate(each, split="val", beam=1, metrics="cider") for each in (source, run.path))
+    start = next(row for row in read_metrics(run.metrics) if "val/cider" in row)
+    assert start["val/cider"] == pytest.approx(
+        RunFolder(source).summary(RunFolder(source).record().stages[-1]).best
+    )
+    assert run.summary("self_critical").best >= start["val/cider"] > 0 and after["CIDEr"] >= before["CIDEr"]
