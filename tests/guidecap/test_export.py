@@ -39,7 +39,9 @@ def test_an_export_gives_the_runs_captions_and_scores(guidecap, run, exported, p
     assert api.load(exported).caption(pictures) == captions and len(set(captions)) > 1
     assert guidecap("caption", exported, *pictures).out == guidecap("caption", run, *pictures).out
     scores = api.evaluate(exported, data=scenes_data, metrics="bleu,cider")
-    assert scores == api.evaluate(run, metrics="bleu,cider")
+    assert api.load(run)._trained.trained_until == "cross_entropy"  # So no reward has shaped the export.
+    own = api.evaluate(run, metrics="bleu,cider")
+    assert scores == own | {"signature": own["signature"] | {"reward": "none"}}
     card = (exported / "README.md").read_text()
     assert f"{100 * scores['CIDEr']:.1f} |" in card and "split=test" in card
     assert "--data" in guidecap("evaluate", exported).err and "its run" in guidecap("diagnose", exported).err
