@@ -17,6 +17,7 @@ from datamodules.preparation.pipeline import prepare
 from datamodules.trained_pictures import TrainedPictures
 from experiments.errors import ExperimentError
 from experiments.evaluation.captioning import evaluate
+from experiments.evaluation.held_out import check_source
 from experiments.runs.folder import RunFolder
 from experiments.runs.metrics_file import read_metrics
 from lightning_modules.fc import Fc
@@ -68,6 +69,12 @@ def test_seen_images_are_refused_with_their_count_and_the_rest_can_be_scored(
     rest = scores([run], data=mixed, unseen_only=True)
     assert (rest.signature["images"], rest.signature["seen_left_out"]) == (10, 3)
     assert rest.values == pytest.approx(scores([run]).values)
+
+
+def test_a_source_is_checked_before_any_training(trained, mixed, scenes_data):
+    check_source(trained("fc"), Dataset(scenes_data), "test")
+    with pytest.raises(ExperimentError, match="3 of the 13 test images"):
+        check_source(trained("fc"), Dataset(mixed), "test")
 
 
 def test_the_training_split_is_scored_on_purpose(trained):
