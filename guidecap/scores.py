@@ -37,6 +37,7 @@ def evaluate(
     predictions: str | Path | None = None,
     seed: int = 0,
     trust_code: bool = False,
+    unseen_only: bool = False,
     **search: Any,
 ) -> dict[str, Any]:
     """Captions a split and scores it. Several runs are an ensemble, and `search` is as in `beam=5`.
@@ -65,6 +66,7 @@ def evaluate(
         predictions_file=file,
         seed=seed,
         trust_code=trust_code,
+        unseen_only=unseen_only,
         images_folder=optional_path(images),
     ).scores
     if scores is None and not file:

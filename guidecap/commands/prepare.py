@@ -7,7 +7,7 @@ import typer
 import guidecap
 from datamodules.limits import MAX_GRID, MAX_IMAGE_SIZE, MAX_REGIONS, MIN_IMAGE_SIZE
 from experiments.launch.allocator import keep_freed_memory
-from guidecap.caption_file_options import CaptionField, Encoding, ImageField
+from guidecap.caption_file_options import CaptionField, CaptionSeparator, Encoding, ImageField
 
 
 def _extractor(help: str, *names: str, **options: Any) -> Any:
@@ -34,6 +34,7 @@ def prepare(
     ] = None,
     image_field: ImageField = None,
     caption_field: CaptionField = None,
+    caption_separator: CaptionSeparator = None,
     encoding: Encoding = None,
     backbone: Annotated[
         str | None,
@@ -56,6 +57,10 @@ def prepare(
     bf16: Annotated[
         bool, _extractor("Extract in bfloat16 where the processor has it: several times faster.", "--bf16")
     ] = False,
+    activation: Annotated[
+        str | None,
+        _extractor("For a CLIP model of timm: gelu or quick_gelu.", show_default="what its weights need"),
+    ] = None,
     train_list: Annotated[Path | None, _splits("Training images, one file name or id on each line.")] = None,
     val_list: Annotated[Path | None, _splits("Validation images, likewise.")] = None,
     test_list: Annotated[Path | None, _splits("Test images, likewise.")] = None,
@@ -78,6 +83,7 @@ def prepare(
         images=images,
         image_field=image_field,
         caption_field=caption_field,
+        caption_separator=caption_separator,
         encoding=encoding,
         features=features or (),
         backbone=backbone,
@@ -87,6 +93,7 @@ def prepare(
         regions=regions,
         weights=weights,
         bf16=bf16,
+        activation=activation,
         train_list=train_list,
         val_list=val_list,
         test_list=test_list,
