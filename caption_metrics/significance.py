@@ -6,17 +6,21 @@ A system is one or more runs that differ only in their seed, and its score is th
 - Over seeds: other runs, on these images. A t interval. For a difference it is paired if the two systems
   have the same seeds, and Welch's if not.
 - Overall: other runs on other images, which is what a claim about a method needs.
+
+That claim needs several seeds of each system, each trained apart from the first stage on. `Scope` says
+whether a difference has them.
 """
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import StrEnum
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtri, stdtr, stdtrit
 
-from caption_metrics.counts import corpus_score
+from caption_metrics.counts import BLEU_ORDERS, MUTUAL_BLEU, corpus_score
 
 RESAMPLES = 5000
 LEVEL = 0.95
@@ -24,9 +28,24 @@ LEVEL = 0.95
 FEWEST_IMAGES = 6
 _DRAWS_AT_ONCE = 2_000_000
 _SMALLEST_P = 1e-10
+_HIGHEST = {  # None of these is under 0. The range of a user's score is not known.
+    **dict.fromkeys([*BLEU_ORDERS, MUTUAL_BLEU, "METEOR", "ROUGE_L", "SPICE"], 1.0),
+    **dict.fromkeys(["CHAIRs", "CHAIRi", "Div_1", "Div_2"], 1.0),
+    **dict.fromkeys(["CIDEr", "Oracle_CIDEr"], 10.0),
+    "CLIPScore": 2.5,
+    "RefCLIPScore": 2 / (1 / 2.5 + 1),
+}
 
 Interval = tuple[float, float]
 Seeds = Sequence[int | None]  # One for each run. None if it is not known.
+
+
+class Scope(StrEnum):
+    """What a difference compares. Only the first says anything of the methods."""
+
+    METHODS = "methods"
+    SINGLE_RUNS = "single runs"
+    SHARED_STAGE = "runs that share a stage"
 
 
 @dataclass(frozen=True)
@@ -36,6 +55,7 @@ class Resampled:
     scores: np.ndarray  # (seeds,)
     replicates: np.ndarray  # (seeds, resamples), on the same resampled images for every system.
     images: int = FEWEST_IMAGES  # If it is not given, they are taken to be enough.
+    bounds: Interval = (-math.inf, math.inf)  # What the score can be.
 
 
 @dataclass(frozen=True)
@@ -51,11 +71,9 @@ class Difference(Estimate):
     p_value: float  # Two-sided.
     significant: bool  # The overall interval leaves out 0, and there are enough images.
     paired_seeds: bool = False
-
-    @property
-    def margin(self) -> float:
-        """The smallest difference that these images and seeds could show: half of the interval."""
-        return (self.interval[1] - self.interval[0]) / 2
+    compares: Scope = Scope.SINGLE_RUNS
+    # The smallest difference that these images and seeds could show: half of the interval, before it is cut.
+    margin: float = 0.0
 
 
 def resample(
@@ -75,7 +93,7 @@ def resample(
                 replicates.append(corpus_score(key, times_drawn @ system))
     return {
         key: [
-            Resampled(corpus_score(key, system.sum(axis=1)), np.hstack(replicates), images)
+            Resampled(corpus_score(key, system.sum(axis=1)), np.hstack(replicates), images, _bounds(key))
             for system, replicates in zip(systems, parts[key], strict=True)
         ]
         for key, systems in counts.items()
@@ -83,11 +101,18 @@ def resample(
 
 
 def estimate(system: Resampled) -> Estimate:
-    return _estimate(system.scores.mean(), system.replicates.mean(axis=0), [system])[0]
+    return _within(
+        _estimate(system.scores.mean(), system.replicates.mean(axis=0), [system])[0], system.bounds
+    )
 
 
-def difference(system: Resampled, baseline: Resampled, seeds: tuple[Seeds, Seeds] = ((), ())) -> Difference:
-    """If both have the same `seeds`, each run is set against its twin, so that luck they share cancels."""
+def difference(
+    system: Resampled, baseline: Resampled, seeds: tuple[Seeds, Seeds] = ((), ()), shared_stage: bool = False
+) -> Difference:
+    """If both have the same `seeds`, each run is set against its twin, so that luck they share cancels.
+
+    `shared_stage`: some seeds of either system began from the same weights, such as one teacher's.
+    """
     value = system.scores.mean() - baseline.scores.mean()
     replicates = system.replicates.mean(axis=0) - baseline.replicates.mean(axis=0)
     varying = [system, baseline]
@@ -100,7 +125,16 @@ def difference(system: Resampled, baseline: Resampled, seeds: tuple[Seeds, Seeds
     significant = not low <= 0 <= high
     if system.images < FEWEST_IMAGES:  # The bootstrap is sure of any lead that holds on each of them.
         p_value, significant = max(p_value, 2 / 2**system.images), False
-    return Difference(**vars(found), p_value=p_value, significant=significant, paired_seeds=bool(twins))
+    alone = min(len(system.scores), len(baseline.scores)) == 1
+    widest = system.bounds[1] - system.bounds[0]
+    return Difference(
+        **vars(_within(found, (-widest, widest))),
+        p_value=p_value,
+        significant=significant,
+        paired_seeds=bool(twins),
+        compares=Scope.SINGLE_RUNS if alone else Scope.SHARED_STAGE if shared_stage else Scope.METHODS,
+        margin=(high - low) / 2,
+    )
 
 
 def resamples_for(pairs: int) -> int:
@@ -114,6 +148,20 @@ def holm(p_values: Sequence[float]) -> list[float]:
     corrected = np.empty(len(order))
     corrected[order] = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
     return corrected.clip(max=1).tolist()
+
+
+def _bounds(key: str) -> Interval:
+    return (0.0, _HIGHEST[key]) if key in _HIGHEST else (-math.inf, math.inf)
+
+
+def _within(found: Estimate, bounds: Interval) -> Estimate:
+    """The true value is within `bounds`, so an interval that is cut to them holds it just as often."""
+    least, most = min(bounds[0], *found.over_images), max(bounds[1], *found.over_images)
+
+    def cut(interval: Interval) -> Interval:
+        return max(interval[0], least), min(interval[1], most)
+
+    return replace(found, interval=cut(found.interval), over_seeds=found.over_seeds and cut(found.over_seeds))
 
 
 def _twins(ours: Seeds, theirs: Seeds) -> list[int]:

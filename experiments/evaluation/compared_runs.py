@@ -2,19 +2,18 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from caption_metrics.catalogue import Metrics
 from caption_metrics.scoring import Scores
-from datamodules.captions.fields import Described
 from datamodules.captions.records import CaptionedImage
 from datamodules.io.paths import user_path
 from experiments.errors import ExperimentError
-from experiments.evaluation.predictions import Prediction, read_predictions
-from experiments.evaluation.results_file import read_references, score_file
-from experiments.runs.folder import RunFolder
+from experiments.evaluation.results_file import Reading, score_file
+from experiments.runs.folder import RunFolder, RunRecord
+from experiments.runs.lineage import Lineage, lineage
 from experiments.runs.model_sources import is_export
 
 log = logging.getLogger(__name__)
@@ -68,26 +67,6 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Reading:
-    """How references and results files are read, as for `score`."""
-
-    image_field: str | None = None
-    caption_field: str | None = None
-    prediction_image_field: str | None = None
-    prediction_field: str | None = None
-    encoding: str | None = None
-
-    def references(self, files: Sequence[Path]) -> list[CaptionedImage]:
-        fields = {"image_field": self.image_field, "caption_field": self.caption_field}
-        return read_references(files, encoding=self.encoding, **fields) if files else []
-
-    def predictions(self, path: Path) -> list[Prediction]:
-        given = (self.prediction_image_field, self.prediction_field), (self.image_field, self.caption_field)
-        own, theirs = (Described(*fields) if any(fields) else None for fields in given)
-        return read_predictions(path, self.encoding, own, theirs)
-
-
-@dataclass(frozen=True)
 class ComparedRun:
     source: Source
     predictions: dict[int | str, str]
@@ -95,6 +74,7 @@ class ComparedRun:
     scores: Scores
     settings: dict[str, Any] | None = None  # Without the seed. Only a run has them.
     seed: int | None = None
+    lineage: Lineage = field(default_factory=Lineage)
 
     @property
     def stage(self) -> str | None:
@@ -133,7 +113,8 @@ def scored_run(
     usual, used = vars(Search()), found.scores.signature
     settings |= {f"search.{key}": used.get(key, value) for key, value in usual.items()}
     seed = settings.pop("seed", None)
-    return ComparedRun(source, found.predictions, found.references, found.scores, settings, seed)
+    origins = lineage(RunFolder(source.path))
+    return ComparedRun(source, found.predictions, found.references, found.scores, settings, seed, origins)
 
 
 def scored_file(
@@ -151,24 +132,36 @@ def scored_file(
         metrics,
         split if has_splits else None,
         images_folder=folder,
-        results=reading.predictions(source.path),
+        results=reading.predictions(source.path, images),
     )
     return ComparedRun(source, found.predictions, found.references, found.scores)
 
 
 def _settings(folder: RunFolder, stage: str | None, others: Sequence[Source]) -> dict[str, Any]:
-    """What shaped the evaluated checkpoint, with the unrecorded defaults that one of `others` changes."""
-    from experiments.config.shaping import read_in, with_defaults  # It imports torch.
+    """What shaped the evaluated checkpoint, with the unrecorded defaults that one of `others` changes.
+
+    `KEY_digest` is the content of what `KEY` only names: the first weights, or a user's code.
+    """
+    from experiments.config.shaping import read_in, with_defaults, without  # It imports torch.
 
     record = folder.record()
     trained = [name for name in record.stages if folder.best(name).exists()]
     stage = stage or trained[-1]
-    method = record.settings["method"]
-    theirs = [RunFolder(other.path).record().trained_with for other in others if other.is_run]
-    keys = {key: None for settings in theirs if settings["method"] == method for key in settings}
-    settings = read_in(
-        with_defaults(record.trained_with, keys, method),
-        method,
-        record.stages[: record.stages.index(stage) + 1],
-    )
-    return settings | {"stage": stage, "dataset": record.fingerprint[:12]}
+    method, stages = record.settings["method"], record.stages[: record.stages.index(stage) + 1]
+    theirs = [RunFolder(other.path).record() for other in others if other.is_run]
+    keys = {key: None for other in theirs for key in other.trained_with}
+    settings = read_in(with_defaults(record.trained_with, keys, method), method, stages)
+    digests = read_in(without(record.digests, ["data", "*.source"]), method, stages)
+    # The same files have other fingerprints where CPUs round their features differently.
+    data = next((each.digests["data"] for each in theirs if _has_digest(each, record.fingerprint)), None)
+    first = next((each for each in theirs if data and each.digests.get("data") == data), record)
+    return {
+        **settings,
+        **{f"{key}_digest": digest for key, digest in digests.items()},
+        "stage": stage,
+        "dataset": first.fingerprint[:12],
+    }
+
+
+def _has_digest(record: RunRecord, fingerprint: str) -> bool:
+    return record.fingerprint == fingerprint and "data" in record.digests

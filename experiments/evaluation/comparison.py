@@ -13,45 +13,26 @@ import numpy as np
 from caption_metrics import significance
 from caption_metrics.catalogue import Metrics, load_metrics
 from caption_metrics.counts import image_counts
-from caption_metrics.significance import Difference, Estimate
+from caption_metrics.significance import Difference, Scope
 from datamodules.captions.records import CaptionedImage
 from datamodules.dataset import Dataset
 from experiments.errors import ExperimentError
-from experiments.evaluation.compared_runs import ComparedRun, Reading, Source, scored_file, scored_run
-from experiments.evaluation.grouping import check_comparable, differing_settings, group_seeds, system_names
+from experiments.evaluation.claims import lead_in_words, untested_in_words
+from experiments.evaluation.compared_runs import ComparedRun, Source, scored_file, scored_run
+from experiments.evaluation.grouping import (
+    check_comparable,
+    differing_settings,
+    group_seeds,
+    shared_stages,
+    system_names,
+)
+from experiments.evaluation.results_file import Reading
+from experiments.evaluation.systems import Pair, System
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 QUICK_METRICS = ("bleu", "rouge", "cider")  # METEOR takes long to start, and would for each run.
-
-
-@dataclass(frozen=True)
-class System:
-    """Runs that differ only in their seed."""
-
-    name: str
-    runs: list[ComparedRun]
-    scores: dict[str, Estimate]  # By pycocoevalcap's keys, on its scale.
-    differences: dict[str, Difference]  # From the first system, for which it is empty.
-    settings: dict[str, Any] | None  # Only those on which the systems disagree. None for results files.
-
-    @property
-    def signature(self) -> dict[str, object]:
-        return self.runs[0].scores.signature
-
-
-@dataclass(frozen=True)
-class Pair:
-    """Two systems. The first is the better one on the deciding metric."""
-
-    system: System
-    against: System
-    differences: dict[str, Difference]
-    holm: dict[str, float]  # Each p value, corrected for the number of pairs.
-
-    def told_apart(self, key: str) -> bool:
-        return self.holm[key] < 1 - significance.LEVEL
 
 
 @dataclass(frozen=True)
@@ -75,18 +56,38 @@ class Comparison:
         return self.pairs[0].system if self.pairs else self.systems[0]
 
     @property
+    def leads(self) -> list[Pair]:
+        """The best system against each of the others."""
+        return [pair for pair in self.pairs if pair.system is self.best]
+
+    @property
     def rivals(self) -> list[System]:
         """Those that the best cannot be told from."""
-        ours = [pair for pair in self.pairs if pair.system is self.best]
-        return [pair.against for pair in ours if not pair.told_apart(self.deciding)]
+        return [pair.against for pair in self.leads if not pair.told_apart(self.deciding)]
+
+    @property
+    def verdict(self) -> str:
+        """Names the best system and those that it cannot be told from, and says if that judges methods."""
+        key = self.deciding
+        if not self.pairs:
+            return f"{self.best.name} has a {self.labels[key]} of {100 * self.best.scores[key].value:.1f}."
+        title = f"{'lowest' if key in self.lower_is_better else 'best'} {self.labels[key]}"
+        return " ".join([*lead_in_words(self.leads, key, title), *untested_in_words(self.systems)])
 
     def to_json(self) -> dict[str, Any]:
         systems = [
             {
                 "name": system.name,
                 "runs": [
-                    {"path": str(run.source), "seed": run.seed, **run.scores.values} for run in system.runs
+                    {
+                        "path": str(run.source),
+                        "seed": run.seed,
+                        "notes": run.scores.notes,
+                        **run.scores.values,
+                    }
+                    for run in system.runs
                 ],
+                "shared_stages": system.shared_stages,
                 "scores": {key: asdict(found) for key, found in system.scores.items()},
                 "differences": {key: asdict(found) for key, found in system.differences.items()},
                 "settings": system.settings,
@@ -99,18 +100,24 @@ class Comparison:
                 "system": pair.system.name,
                 "against": pair.against.name,
                 "differences": {
-                    key: {**asdict(found), "holm_p_value": pair.holm[key], "margin": found.margin}
+                    key: {**asdict(found), "holm_p_value": pair.holm[key]}
                     for key, found in pair.differences.items()
                 },
             }
             for pair in self.pairs
         ]
-        rivals = [system.name for system in self.rivals]
+        best = {
+            "metric": self.deciding,
+            "system": self.best.name,
+            "not_told_from": [system.name for system in self.rivals],
+            "judges_methods": {pair.compares for pair in self.leads} == {Scope.METHODS},
+        }
         return {
             "format_version": FORMAT_VERSION,
             "level": significance.LEVEL,
             "resamples": significance.resamples_for(len(self.pairs)),
-            "best": {"metric": self.deciding, "system": self.best.name, "not_told_from": rivals},
+            "verdict": self.verdict,
+            "best": best,
             "systems": systems,
             "pairs": pairs,
             "lower_is_better": self.lower_is_better,
@@ -199,10 +206,12 @@ def compare_scored(runs: Sequence[ComparedRun], by: str | None = None) -> Compar
         significance.resamples_for(comb(len(groups), 2)),
     )
     seeds = [[run.seed for run in group] for group in groups]
+    shares = [bool(shared_stages(group)) for group in groups]
 
     def differences(ours: int, theirs: int) -> dict[str, Difference]:
+        shared = shares[ours] or shares[theirs]
         return {
-            key: significance.difference(each[ours], each[theirs], (seeds[ours], seeds[theirs]))
+            key: significance.difference(each[ours], each[theirs], (seeds[ours], seeds[theirs]), shared)
             for key, each in resampled.items()
         }
 

@@ -2,37 +2,15 @@
 
 from collections.abc import Sequence
 
-from caption_metrics.significance import FEWEST_IMAGES, Estimate
+from caption_metrics.significance import FEWEST_IMAGES, Estimate, Scope
 from caption_metrics.tables import Table, p_text
-from experiments.evaluation.comparison import Comparison, System
+from experiments.evaluation.comparison import Comparison
 
 SCORES_IN_A_TABLE = 5  # With their intervals, more would not fit a page.
 
 
 def verdict(comparison: Comparison) -> str:
-    """Names the best system, and those that it cannot be told from."""
-    key, best, rivals = comparison.deciding, comparison.best, comparison.rivals
-    label, others = comparison.labels[key], len(comparison.systems) - 1
-
-    def scored(system: System) -> str:
-        return f"{system.name} ({100 * system.scores[key].value:.1f})"
-
-    value = f"{100 * best.scores[key].value:.1f}"
-    if not others:
-        return f"{best.name} has a {label} of {value}."
-    opening = (
-        f"{best.name} has the {'lowest' if key in comparison.lower_is_better else 'best'} {label} ({value})"
-    )
-    if not rivals:
-        beaten = "every other system" if others > 1 else scored(comparison.pairs[0].against)
-        return f"{opening}, and beats {beaten} by more than noise."
-    *first, last = map(scored, rivals)
-    sentence = f"{opening}, but cannot be told from {', '.join(first)}{' or ' * bool(first)}{last}."
-    ahead = [pair.against for pair in comparison.pairs[:others] if pair.told_apart(key)]
-    if ahead:
-        beaten = scored(ahead[0]) if len(ahead) == 1 else f"the other {len(ahead)}"
-        sentence += f" It beats {beaten} by more than noise."
-    return sentence
+    return comparison.verdict
 
 
 def meaning(comparison: Comparison) -> list[str]:
@@ -50,6 +28,12 @@ def meaning(comparison: Comparison) -> list[str]:
                 "For a lone run it covers only the images; set against several seeds, "
                 "a lone run is taken to vary as they do."
             )
+        if any(system.shared_stages for system in comparison.systems):
+            sentences.append(
+                "Where seeds share a stage or an init= model, it holds only for runs that share it too."
+            )
+        if 2 in counts:
+            sentences.append("Two seeds give a wide interval, which is cut to what the score can be.")
     gaps = [pair.differences[comparison.deciding] for pair in comparison.pairs]
     if any(gap.paired_seeds for gap in gaps):
         sentences.append("Systems with the same seeds are compared seed by seed.")
@@ -87,7 +71,13 @@ def scores_table(comparison: Comparison, keys: Sequence[str]) -> Table:
 
 
 def pairs_table(comparison: Comparison) -> Table:
-    key = comparison.deciding
+    key, scopes = comparison.deciding, {pair.compares for pair in comparison.pairs}
+    mixed = len(scopes) > 1
+    note = "Holm's p allows for testing every pair; * marks those under 0.05."
+    if untested := [scope.value for scope in Scope if scope in scopes - {Scope.METHODS}]:
+        note += (
+            f" {'Some' if mixed else 'These'} compare {' or '.join(untested)}, and cannot judge the methods."
+        )
     rows = [
         [
             pair.system.name,
@@ -95,14 +85,15 @@ def pairs_table(comparison: Comparison) -> Table:
             _ranged(pair.differences[key], "+"),
             p_text(pair.differences[key].p_value),
             p_text(pair.holm[key]) + "*" * pair.told_apart(key),
+            *[pair.compares.value] * mixed,
         ]
         for pair in comparison.pairs
     ]
     return Table(
-        ["System", "Against", "Difference (95%)", "p", "Holm's p"],
+        ["System", "Against", "Difference (95%)", "p", "Holm's p", *["Compares"] * mixed],
         rows,
         f"Differences in {comparison.labels[key]} ×100",
-        "Holm's p allows for testing every pair; * marks those under 0.05.",
+        note,
         text_columns=2,
     )
 
@@ -110,7 +101,7 @@ def pairs_table(comparison: Comparison) -> Table:
 def spreadsheet_table(comparison: Comparison) -> Table:
     """A row for each system, and a number in each cell: its scores ×100, and its difference from the best."""
     key, ends = comparison.deciding, ("", "_low", "_high")
-    behind = {pair.against.name: pair for pair in comparison.pairs if pair.system is comparison.best}
+    behind = {pair.against.name: pair for pair in comparison.leads}
     rows = []
     for system in comparison.systems:
         row: list[str | float | None] = [system.name, len(system.runs)]
@@ -121,11 +112,12 @@ def spreadsheet_table(comparison: Comparison) -> Table:
             scale = -100 if key in comparison.lower_is_better else 100
             row += [round(scale * gap.value, 4), *sorted(round(scale * end, 4) for end in gap.interval)]
             row += [float(f"{each:.4g}") for each in (gap.p_value, pair.holm[key])]
+            row.append(pair.compares.value)
         else:
-            row += [None] * 5
+            row += [None] * 6
         rows.append(row)
     figures = [name + end for name in (*comparison.best.scores, f"{key}_behind_best") for end in ends]
-    return Table(["system", "runs", *figures, "p", "holm_p"], rows)
+    return Table(["system", "runs", *figures, "p", "holm_p", "compares"], rows)
 
 
 def formatted(comparison: Comparison, style: str) -> str:

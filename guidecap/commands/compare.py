@@ -9,6 +9,7 @@ import typer
 from experiments.errors import ExperimentError
 from guidecap.caption_file_options import (
     CaptionField,
+    CaptionSeparator,
     Encoding,
     ImageField,
     PredictionField,
@@ -46,6 +47,7 @@ def compare(
     by: By = None,
     image_field: ImageField = None,
     caption_field: CaptionField = None,
+    caption_separator: CaptionSeparator = None,
     prediction_image_field: PredictionImageField = None,
     prediction_field: PredictionField = None,
     encoding: Encoding = None,
@@ -61,7 +63,7 @@ def compare(
         raise ExperimentError("--format and --json each print the whole result. Give one of them.")
 
     from experiments.evaluation import comparison, verdict
-    from experiments.evaluation.compared_runs import Reading
+    from experiments.evaluation.results_file import Reading
 
     found = comparison.compare(
         paths,
@@ -73,7 +75,9 @@ def compare(
         metrics=metrics,
         by=by,
         images_folder=images,
-        reading=Reading(image_field, caption_field, prediction_image_field, prediction_field, encoding),
+        reading=Reading(
+            image_field, caption_field, prediction_image_field, prediction_field, encoding, caption_separator
+        ),
     )
     if as_json:
         print(json.dumps(found.to_json(), indent=2))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from caption_metrics.significance import difference, estimate, holm, resample, resamples_for
+from caption_metrics.significance import Scope, difference, estimate, holm, resample, resamples_for
 
 IMAGES, TRIALS = 150, 600
 
@@ -49,6 +49,47 @@ def test_equal_systems_are_called_different_about_one_time_in_twenty(seeds, seed
 def test_images_alone_mistake_lucky_seeds_for_a_better_method():
     intervals = [found.over_images for found in simulated_differences((3, 3), 0.04, trials=100)]
     assert share(not low <= 0 <= high for low, high in intervals) > 0.15
+
+
+def equal_methods(seeds, shared_teacher, trials, images=IMAGES):
+    """Seeds differ by 2 points and teachers by 3. One method has a teacher, for each seed or for all."""
+    generator, same = np.random.default_rng(0), range(seeds)
+    for trial in range(trials):
+        ease = generator.gamma(1.5, 0.3, images)
+        first, second = ease * generator.gamma(16, 1 / 16, (2, seeds, images)) + generator.normal(
+            0, 0.02, (2, seeds, 1)
+        )
+        teachers = generator.normal(0, 0.03, (1 if shared_teacher else seeds, 1))
+        yield difference(
+            *resampled(first + teachers, second, resamples=199, seed=trial), (same, same), shared_teacher
+        )
+
+
+@pytest.mark.parametrize(
+    ("seeds", "shared_teacher", "scope"),
+    [
+        (1, False, Scope.SINGLE_RUNS),
+        (5, True, Scope.SHARED_STAGE),
+        (3, False, Scope.METHODS),
+        (5, False, Scope.METHODS),
+    ],
+)
+def test_only_a_test_that_keeps_its_level_speaks_of_methods(seeds, shared_teacher, scope):
+    found = list(equal_methods(seeds, shared_teacher, trials=300))
+    assert {each.compares for each in found} == {scope}
+    rate = share(each.significant for each in found)
+    assert rate < 0.075 if scope is Scope.METHODS else rate > 0.15
+
+
+def test_an_interval_is_cut_to_what_the_score_can_be_and_the_margin_is_not():
+    scores = np.random.default_rng(6).uniform(0.5, 1.5, IMAGES) * np.array([[0.4], [0.6]])
+    counts = [np.stack([each, np.ones_like(each)], axis=-1) for each in (scores, scores[::-1])]
+    found = resample({"ROUGE_L": counts, "Own": counts}, 399)
+    assert estimate(found["ROUGE_L"][0]).interval == estimate(found["ROUGE_L"][0]).over_seeds == (0, 1)
+    assert estimate(found["Own"][0]).interval[0] < 0
+    cut, whole = (difference(*each, ([0, 1], [0, 1])) for each in found.values())
+    assert cut.interval == (-1, 1) and cut.margin == whole.margin == pytest.approx(whole.interval[1])
+    assert cut.p_value == whole.p_value
 
 
 def test_a_real_gain_is_found_and_covered():

@@ -52,17 +52,26 @@ THREE = ("right1.json", "right11.json", "right12.json")
 
 def test_the_best_is_named_with_those_that_it_cannot_be_told_from(compare):
     assert " ".join(compare(*THREE).out.split()).startswith(
-        "right12.json has the best CIDEr (1000.0), but cannot be told from right11.json (916.7). "
-        "It beats right1.json (83.3) by more than noise."
+        "Of these runs, right12.json has the best CIDEr (1000.0), "
+        "but cannot be told from right11.json (916.7). "
+        "It leads right1.json (83.3) by more than the choice of images explains. "
+        "With one run of each, this cannot judge the methods"
     )
-    assert "and beats right1.json (83.3) by more" in " ".join(compare(*THREE[::2]).out.split())
+    assert "and leads right1.json (83.3) by more" in " ".join(compare(*THREE[::2]).out.split())
     assert compare(THREE[0]).out.startswith("right1.json has a CIDEr of 83.3.")
 
 
 def test_every_pair_is_tested_and_corrected(compare):
     found = json.loads(compare(*THREE, "--json").out)
-    assert found["best"] == {"metric": "CIDEr", "system": THREE[2], "not_told_from": [THREE[1]]}
+    assert found["best"] == {
+        "metric": "CIDEr",
+        "system": THREE[2],
+        "not_told_from": [THREE[1]],
+        "judges_methods": False,
+    }
+    assert "cannot judge the methods" in found["verdict"]
     pairs = {(pair["system"], pair["against"]): pair["differences"]["CIDEr"] for pair in found["pairs"]}
+    assert {gap["compares"] for gap in pairs.values()} == {"single runs"}
     assert list(pairs) == [(THREE[2], THREE[1]), (THREE[2], THREE[0]), (THREE[1], THREE[0])]
     assert pairs[THREE[2], THREE[0]].items() > found["systems"][2]["differences"]["CIDEr"].items()
     least, _, most = ordered = sorted(gap["p_value"] for gap in pairs.values())
@@ -110,10 +119,17 @@ def own_metric(compare, tmp_path, monkeypatch):
 def test_a_users_metric_gets_intervals_and_may_decide_by_being_lowest(compare, own_metric):
     arguments = (*THREE, "--metrics", "cider,compared_metrics:Terse", "--by", "terse")
     found = json.loads(compare(*arguments, "--json").out)
-    assert found["best"] == {"metric": "Terse", "system": THREE[2], "not_told_from": [THREE[1]]}
+    assert found["best"] == {
+        "metric": "Terse",
+        "system": THREE[2],
+        "not_told_from": [THREE[1]],
+        "judges_methods": False,
+    }
     worst = found["systems"][0]["scores"]["Terse"]
     assert worst["interval"][0] < worst["value"] == pytest.approx(11 / 12)
-    assert compare(*arguments).out.startswith("right12.json has the lowest One-word share (0.0)")
+    assert compare(*arguments).out.startswith(
+        "Of these runs, right12.json has the lowest One-word share (0.0)"
+    )
     assert "One-word share ↓" in compare(*arguments, "--format", "markdown").out
     row = next(csv.DictReader(compare(*arguments, "--format", "csv").out.splitlines()))
     low, behind, high = (float(row[f"Terse_behind_best{end}"]) for end in ("_low", "", "_high"))
@@ -204,7 +220,8 @@ def test_seeds_that_share_a_teacher_are_one_system_wherever_it_has_gone(guidecap
     source = shutil.copytree(first, tmp_path / "source")
     second = trained("fc-hsg", "seed=7", f"teacher.source={source}")
     shutil.rmtree(source)
-    assert len(systems_in(guidecap("compare", first, second, "--json"))) == 1
+    [system] = systems_in(guidecap("compare", first, second, "--json"))
+    assert system["shared_stages"] == ["teacher"]
 
 
 @pytest.mark.slow
