@@ -132,3 +132,16 @@ def test_openais_features_are_open_clips(prefix, size):
     (features,) = ours.extract([picture])
     np.testing.assert_allclose(features.regions, tokens[0], atol=0.01, rtol=2e-3)
     np.testing.assert_allclose(features.pooled, pooled[0], atol=0.01, rtol=2e-3)
+
+
+def test_prepare_keeps_an_old_datasets_gelu_and_can_make_more_like_it(make_album, small_clip, caplog):
+    album = make_album(3)
+    old = album.prepare("old", backbone=small_clip, activation="gelu")
+    assert old.extractor["version"] == 1 and "activation" not in old.settings  # As format 1 has it
+    assert album.prepare("old", backbone=small_clip) == old and "keeps the GELU" in caplog.text
+    (album.folder / "old/manifest.json").unlink()
+    assert album.prepare("old", backbone=small_clip).fingerprint == old.fingerprint
+    new = album.prepare("new", backbone=small_clip)
+    assert new.extractor["activation"] == "quick_gelu" and new.fingerprint != old.fingerprint
+    with pytest.raises(DataError, match="--activation was not given, now quick_gelu"):
+        album.prepare("old", backbone=small_clip, activation="quick_gelu")
