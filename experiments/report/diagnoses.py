@@ -8,7 +8,7 @@ from typing import Any
 from datamodules.dataset import Dataset
 from datamodules.errors import DataError
 from experiments.errors import ExperimentError
-from experiments.evaluation.comparison import System
+from experiments.evaluation.systems import System
 
 log = logging.getLogger(__name__)
 

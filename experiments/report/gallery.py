@@ -15,7 +15,8 @@ from datamodules.captions.records import CaptionedImage
 from datamodules.dataset import Dataset
 from datamodules.io.progress import track
 from experiments.evaluation.compared_runs import ComparedRun
-from experiments.evaluation.comparison import Comparison, System
+from experiments.evaluation.comparison import Comparison
+from experiments.evaluation.systems import System
 from experiments.report.thumbnails import thumbnails
 
 if TYPE_CHECKING:

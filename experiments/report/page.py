@@ -78,16 +78,14 @@ def _render(title: str, comparison: Comparison, diagnosed: Mapping[int, Any], co
     )
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     script = f"/* uPlot:\n{_joined(['uplot/LICENSE'])}*/\n{_joined(SCRIPTS)}"
-    gaps = [
-        pair.differences[comparison.deciding] for pair in comparison.pairs if pair.system is comparison.best
-    ]
+    gaps = [pair.differences[comparison.deciding] for pair in comparison.leads]
     ends = [0, *(-end for gap in gaps for end in gap.interval)]
     return pages.get_template("page.html").render(
         title=title,
         mark=f"{MARK} {version('guidecap')}",
         comparison=comparison,
         systems=comparison.systems,
-        verdict=verdict.verdict(comparison),
+        verdict=comparison.verdict,
         meaning=verdict.meaning(comparison),
         pairs_table=verdict.pairs_table(comparison),
         p_text=p_text,

@@ -3,11 +3,16 @@
 from typing import Any
 
 from experiments.evaluation.compared_runs import ComparedRun
-from experiments.evaluation.comparison import Comparison, System
+from experiments.evaluation.comparison import Comparison
+from experiments.evaluation.systems import System
 from experiments.evaluation.verdict import formatted
 
 # Each shows on the light page and on the dark one.
 COLOURS = ("#2b83e2", "#e8590c", "#12a074", "#b35bd6", "#b58900", "#e0457b", "#1098ad", "#7b8593")
+SIGNATURE_NOTES = {
+    "seen_left_out": "Images that were used in training are left out: {:,}.",
+    "training_copies": "Images that have a copy in the training split are included: {:,}.",
+}
 
 
 def scores_content(comparison: Comparison) -> dict[str, Any]:
@@ -29,6 +34,7 @@ def scores_content(comparison: Comparison) -> dict[str, Any]:
         {
             "system": place[pair.system.name],
             "against": place[pair.against.name],
+            "compares": pair.compares.value,
             "tests": [
                 {
                     "interval": [100 * end for end in pair.differences[key].interval],
@@ -41,7 +47,7 @@ def scores_content(comparison: Comparison) -> dict[str, Any]:
         }
         for pair in comparison.pairs
     ]
-    behind = [pair.against for pair in comparison.pairs if pair.system is comparison.best]
+    behind = [pair.against for pair in comparison.leads]
     return {
         "systems": [{"name": system.name, "colour": _colour(at)} for at, system in enumerate(systems)],
         "ranking": [place[system.name] for system in (comparison.best, *behind)],
@@ -65,7 +71,11 @@ def score_notes(comparison: Comparison) -> dict[str, list[str]]:
     notes: dict[str, list[str]] = {}
     for system in comparison.systems:
         for run, label in zip(system.runs, _run_labels(system), strict=True):
-            for note in run.scores.notes:
+            signature = run.scores.signature
+            counts = [
+                text.format(signature[key]) for key, text in SIGNATURE_NOTES.items() if signature.get(key)
+            ]
+            for note in (*counts, *run.scores.notes):
                 notes.setdefault(note, []).append(_run_name(system, label))
     return notes
 

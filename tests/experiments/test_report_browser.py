@@ -303,7 +303,7 @@ def test_a_warm_start_and_each_run_of_a_group_show_among_the_settings(opened, tr
     for place in ("#all-settings", "#pair-settings"):
         rows = table_rows(page.locator(f"{place} table").first)
         assert rows["init"][0] == "not set" != rows["init"][1]
-        assert rows["cross_entropy.ema"][1] == "0.9" != rows["cross_entropy.ema"][0]
+        assert rows["cross_entropy.ema"] == ["0.0", "0.9"]
         assert rows["cross_entropy.learning_rate"][0] == "0.01 (seed 0)\n0.003 (seed 7)"
         assert "model.hidden" not in rows and "self_critical.epochs" not in rows
         assert "self_critical.*" in page.locator(f"{place} summary").inner_text()
@@ -677,6 +677,27 @@ def test_axe_finds_nothing(visit, runs_report, scheme, width):
     assert page.evaluate(found) == []
 
 
+@pytest.mark.parametrize("seeds", [1, 3])
+def test_only_several_seeds_colour_a_difference_as_one_of_methods(opened, tmp_path, seeds):
+    references = {f"{at}.jpg": [f"a dog{at} and a cat{at}"] for at in range(30)}
+    right = [texts[0] for texts in references.values()]
+    files = {
+        f"{name}{seed}": right[: count + seed] + ["a bird"] * (30 - count - seed)
+        for name, count in {"good": 27, "poor": 2}.items()
+        for seed in range(seeds)
+    }
+    given = results(tmp_path, references, **files)
+    page = opened(**given | {"paths": [f"{path.name[:-1]}={path}" for path in given["paths"]]})
+
+    judged = seeds > 1
+    best, behind = page.locator(".difference").all_inner_texts()
+    assert "*" in behind and ("these runs only" not in behind) == (best == "best") == judged
+    for place in ("#comparison", "#pair"):
+        assert bool(page.locator(f"{place} :is(.win, .loss, .best)").count()) == judged
+    for place in ("#verdict", "#scores > .note >> nth=0", "#pair-note"):
+        assert ("cannot judge the methods" not in page.inner_text(place)) == judged
+
+
 def test_what_a_score_hides_is_said_under_the_table(opened, tmp_path):
     references = {f"{at}.jpg": [f"a dog and {at} cats"] for at in range(30)}
     varied = [texts[0] for texts in references.values()]
@@ -701,7 +722,11 @@ def test_a_metric_for_which_lower_is_better_turns_wins_round(opened, tmp_path):
     )
     page = opened(**given, metrics=[Length()], by="Length")
 
-    assert page.locator("#verdict").inner_text().startswith("short has the lowest <Length> (1.3)")
+    assert (
+        page.locator("#verdict")
+        .inner_text()
+        .startswith("Of these two runs, short has the lowest <Length> (1.3)")
+    )
     assert page.locator('#comparison [data-metric="Length"] small').first.inner_text() == "1.0 to 2.0"
     choose(page, order="Largest wins of short")
     assert shown(page) == ["0", "2"] and page.locator(".gain.win").all_inner_texts() == ["−3.0", "−2.0"]

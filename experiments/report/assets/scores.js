@@ -2,21 +2,26 @@
 
 const pText = (p) => (p < 0.001 ? "< 0.001" : p.toFixed(3));
 
-/** The tests of `ours` against `theirs` by metric, which only whole systems have. */
+/** The tests of `ours` against `theirs` by metric, and what they compare. Only whole systems have them. */
 function testsOf(ours, theirs) {
-  const find = (a, b) => content.pairs.find(({ system, against }) => system === a.system && against === b.system)?.tests;
-  if (!(ours.whole && theirs.whole)) return undefined;
-  const turned = (test) => ({ ...test, interval: [-test.interval[1], -test.interval[0]] });
-  return find(ours, theirs) ?? find(theirs, ours)?.map(turned);
+  const find = (a, b) => content.pairs.find(({ system, against }) => system === a.system && against === b.system);
+  if (!(ours.whole && theirs.whole)) return {};
+  const turned = (pair) => ({ ...pair, tests: pair.tests.map((test) => ({ ...test, interval: [-test.interval[1], -test.interval[0]] })) });
+  return find(ours, theirs) ?? turned(find(theirs, ours));
+}
+
+function testsNote(compares) {
+  if (!compares) return "Intervals are for whole systems, with all their seeds.";
+  return `* marks a Holm's p under 0.05.${compares === "methods" ? "" : ` This compares ${compares}, and cannot judge the methods.`}`;
 }
 
 function pairScores(ours, theirs) {
-  const tests = testsOf(ours, theirs);
+  const { tests, compares } = testsOf(ours, theirs);
   const testHeadings = tests ? ["95% interval", "p", "Holm's p"] : [];
   const rows = content.metrics.map(({ heading, sign }, at) => {
     const [a, b] = [ours, theirs].map((each) => mean(each.runs.map((run) => runs[run].scores[at])));
     const test = tests?.[at];
-    const kind = !test?.apart ? "even" : sign * (a - b) > 0 ? "win" : "loss";
+    const kind = !test?.apart ? "even" : compares !== "methods" ? "of-runs" : sign * (a - b) > 0 ? "win" : "loss";
     const gain = html("b", { class: kind }, signed(a - b), test?.apart && "*");
     const tested = test ? [test.interval.map(signed).join(" to "), pText(test.p), pText(test.holm)] : [];
     return bodyRow(heading, [a.toFixed(1), b.toFixed(1), gain, ...tested], [null, null, null, ...testHeadings]);
@@ -24,7 +29,7 @@ function pairScores(ours, theirs) {
   const headings = ["Metric", subjectName(ours), subjectName(theirs), "Difference"];
   return [
     table("Their scores", [...headings, ...testHeadings], rows, "tested"),
-    !tests && html("p", { class: "note" }, "Intervals are for whole systems, with all their seeds."),
+    html("p", { id: "pair-note", class: "note" }, testsNote(compares)),
   ];
 }
 
