@@ -20,7 +20,7 @@ from experiments.report.curves import first_stage, stage_curves
 from experiments.report.diagnoses import diagnoses
 from experiments.report.gallery import gallery
 from experiments.report.replacing import MARK, check_replaceable
-from experiments.report.scores import score_notes, scores_content
+from experiments.report.scores import scores_content
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +90,6 @@ def _render(title: str, comparison: Comparison, diagnosed: Mapping[int, Any], co
         pairs_table=verdict.pairs_table(comparison),
         p_text=p_text,
         gap_range=(min(ends), max(ends)) if any(ends) else (-1, 1),
-        notes=score_notes(comparison),
         diagnoses=diagnosed,
         style=_joined(STYLES),
         content=content,

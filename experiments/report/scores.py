@@ -21,11 +21,12 @@ def scores_content(comparison: Comparison) -> dict[str, Any]:
     runs = [
         {
             "system": at,
-            "name": _run_name(system, label),
+            "name": f"{system.name} · {label}" if system.runs[1:] else system.name,
             "label": label,
             "method": (run.settings or {}).get("method"),
             "scores": [100 * run.scores.values[key] for key in keys],
             "settings": _settings(run),
+            **_provenance(run),
         }
         for at, system in enumerate(systems)
         for run, label in zip(system.runs, _run_labels(system), strict=True)
@@ -61,27 +62,30 @@ def scores_content(comparison: Comparison) -> dict[str, Any]:
             for key, label in comparison.labels.items()
         ],
         "runs": runs,
+        "notes": _by_note(runs),
         "pairs": pairs,
         "tables": {style: formatted(comparison, style) for style in ("markdown", "latex", "csv")},
     }
 
 
-def score_notes(comparison: Comparison) -> dict[str, list[str]]:
-    """Each warning about what a score hides, with the runs that it is about."""
-    notes: dict[str, list[str]] = {}
-    for system in comparison.systems:
-        for run, label in zip(system.runs, _run_labels(system), strict=True):
-            signature = run.scores.signature
-            counts = [
-                text.format(signature[key]) for key, text in SIGNATURE_NOTES.items() if signature.get(key)
-            ]
-            for note in (*counts, *run.scores.notes):
-                notes.setdefault(note, []).append(_run_name(system, label))
-    return notes
+def _provenance(run: ComparedRun) -> dict[str, Any]:
+    """The stage that last changed the scored weights, and sentences on what the scores hide."""
+    signature, stage = run.scores.signature, run.stage
+    notes = [text.format(signature[key]) for key, text in SIGNATURE_NOTES.items() if signature.get(key)]
+    if run.stage:
+        from experiments.evaluation.loading import load_model  # It imports torch.
+
+        stage = load_model(run.source.path, run.stage, "cpu").trained_until or "init"
+        if stage != run.stage:
+            notes.append(
+                f"No step of {run.stage} improved on validation, so these are the weights of {stage}."
+            )
+    return {"stage": stage, "notes": [*notes, *run.scores.notes]}
 
 
-def _run_name(system: System, label: str) -> str:
-    return f"{system.name} · {label}" if system.runs[1:] else system.name
+def _by_note(runs: list[dict[str, Any]]) -> list[tuple[str, list[str]]]:
+    notes = dict.fromkeys(note for run in runs for note in run["notes"])
+    return [(note, [run["name"] for run in runs if note in run["notes"]]) for note in notes]
 
 
 def _run_labels(system: System) -> list[str]:

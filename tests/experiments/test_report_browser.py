@@ -258,10 +258,11 @@ def test_features_without_boxes_say_why_nothing_is_lit(opened, trained, imported
 
 
 @in_both_browsers
-def test_each_method_shows_its_own_diagnostics_and_stages(visit, runs_report):
+def test_each_method_shows_its_own_diagnostics_and_stages(visit, runs_report, trained):
     page = visit(runs_report, f"#run=hsg&against={LONG}")
 
-    assert "2 runs, self-critical, beam 5" in page.locator("#comparison").inner_text()
+    stages = dict.fromkeys(load_model(trained("fc-hsg", *seed)).trained_until for seed in ([], ["seed=7"]))
+    assert f"2 runs, {' and '.join(stages)}, beam 5".replace("_", "-") in page.inner_text("#comparison")
     assert "The teacher" in page.locator("#diagnosis .panel").first.inner_text()
     entry = page.locator(".entry").first
     _, hsg, ltg, mil = entry.locator(".run").all()
@@ -696,6 +697,13 @@ def test_only_several_seeds_colour_a_difference_as_one_of_methods(opened, tmp_pa
         assert bool(page.locator(f"{place} :is(.win, .loss, .best)").count()) == judged
     for place in ("#verdict", "#scores > .note >> nth=0", "#pair-note"):
         assert ("cannot judge the methods" not in page.inner_text(place)) == judged
+
+
+def test_a_stage_that_improved_nothing_is_not_credited_with_the_score(opened, trained):
+    run = trained("fc", "self_critical.learning_rate=1e-12")
+    page = opened([run])
+    assert "1 run, cross-entropy, beam 5" in page.inner_text("#comparison")
+    assert "No step of self_critical improved on validation" in page.inner_text("#scores")
 
 
 def test_what_a_score_hides_is_said_under_the_table(opened, tmp_path):

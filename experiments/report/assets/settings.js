@@ -12,7 +12,7 @@ function differingKeys(chosen) {
   const values = (key) => known.map((run) => settingOf(run, key));
   // A system's runs are meant to differ in their seeds.
   const differs = (key) => new Set(key === "seed" ? chosen.map(seedsOf).filter(Boolean) : values(key).filter(present)).size > 1;
-  const first = (key) => (["method", "init"].includes(key) ? 0 : 1);
+  const first = (key) => (/^(method|init)(_digest)?$/.test(key) ? 0 : 1);
   return [keys.filter(differs).sort((a, b) => first(a) - first(b)), keys.filter((key) => !differs(key) && !values(key).every(present))];
 }
 
