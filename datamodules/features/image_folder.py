@@ -133,7 +133,7 @@ class ImageFolder:
         name = self.images[position].file
         try:
             with (self.folder / name).open("rb") as file:
-                return key_of(name, hashlib.file_digest(file, xxhash.xxh3_128).digest())  # type: ignore[arg-type]
+                return key_of(name, hashlib.file_digest(file, xxhash.xxh3_128).digest())
         except OSError:
             return b""  # `open_image` says why.
 

@@ -15,5 +15,5 @@ def copies_across_splits(dataset: Dataset) -> dict[str, int]:
 
 
 def copies_in_words(copies: dict[str, int]) -> str:
-    parts = ((*pair.split(" in "), count) for pair, count in copies.items())
-    return ", ".join(f"{counted(count, f'{one} image')} also in {other}" for one, other, count in parts)
+    parts = ((pair.partition(" in "), count) for pair, count in copies.items())
+    return ", ".join(f"{counted(count, f'{one} image')} also in {other}" for (one, _, other), count in parts)

@@ -32,7 +32,7 @@ def weights_digest(weights: Mapping[str, "Tensor"]) -> str:
 
     digest = xxhash.xxh3_64()
     for _, tensor in sorted(weights.items()):
-        digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy())
+        digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 

@@ -8,14 +8,14 @@ from experiments.config.schema import Config
 from experiments.config.shaping import borrowed_stages
 from experiments.runs.identity import code_digest, weights_digest
 from experiments.runs.model_sources import HUB, read_model
-from lightning_modules.options import name_and_arguments
+from lightning_modules.options import Named, name_and_arguments
 
 THEN = "+"  # between the digests of code that was edited in the course of a run
 
 
 def code_digests(config: Config) -> dict[str, str]:
     """By the setting that names the code. Built-in code has none."""
-    named = {"method": [config.method], "trainer.callbacks": config.trainer.callbacks}
+    named: dict[str, list[Named]] = {"method": [config.method], "trainer.callbacks": config.trainer.callbacks}
     for stage in stages_of(config)[len(borrowed_stages(config)) :]:
         named[f"{stage}.optimiser"] = [config.stage(stage).optimiser]
         if stage == "self_critical":

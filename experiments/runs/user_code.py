@@ -37,7 +37,7 @@ def sources_of(code: Any, named_in: str | None = None) -> list[str]:
 
     An installed package counts, as a whole, only if it defines one of them.
     """
-    kind = code if inspect.isclass(code) or inspect.isroutine(code) else type(code)
+    kind: Any = code if inspect.isclass(code) or inspect.isroutine(code) else type(code)
     defining = {each.__module__ for each in getattr(kind, "__mro__", [kind])} | {named_in or kind.__module__}
     waiting, found = sorted(defining), dict[str, str]()
     while waiting:
@@ -86,7 +86,7 @@ def _source_of(spec: ModuleSpec) -> _Source:
         text, imports = Path(str(spec.origin)).read_bytes(), list[str]()
         with suppress(SyntaxError, ValueError):  # A compiled module counts byte for byte.
             tree = ast.parse(text)
-            text, imports = ast.unparse(tree).encode(), [*_imports(tree, spec.parent)]
+            text, imports = ast.unparse(tree).encode(), [*_imports(tree, spec.parent or "")]
         _as_loaded[spec.name] = spec, _Source(xxhash.xxh3_64_hexdigest(text), imports)
     return _as_loaded[spec.name][1]
 

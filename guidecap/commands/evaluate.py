@@ -78,7 +78,8 @@ def evaluate(
         predictions=predictions,
         seed=seed,
         trust_code=trust_code,
-        **search | ({"unseen_only": True} if unseen_only else {}),
+        unseen_only=unseen_only,
+        **search,
     )
     if as_json:
         print(json.dumps(summary, indent=2))
