@@ -22,6 +22,7 @@ from lightning_modules.decoding.sampling import mix_in_own_words
 from lightning_modules.decoding.search import Search
 from lightning_modules.decoding.word_model import Decoded
 from lightning_modules.diagnosis.decoder import diagnose_decoder
+from lightning_modules.diagnosis.learning import Unigram, counting_saturated_gates
 from lightning_modules.diagnosis.measuring import Checks, Diagnosis, Probe
 from lightning_modules.optimiser import build_optimiser, clip_gradients
 from lightning_modules.options import DataShape, ModelOptions, Optimisation, TeacherForcing
@@ -71,6 +72,7 @@ class CaptioningModule(SelfContainedModule):
         self.cider, self.check_means = nn.ModuleDict(), nn.ModuleDict()
         self.inherited: set[str] = set()  # the stages whose weights came from a trained model
         self._scored_split: str | None = None
+        self._unigram: Unigram | None = None
         self._own_data: KarpathyDataModule | None = None
 
     @classmethod
@@ -249,6 +251,8 @@ class CaptioningModule(SelfContainedModule):
         if self.origin and stage != "predict":
             split = self._scored_split = "test" if stage == "test" else "val"
             self.cider[split] = CiderMetric(self.data.references(split))
+        if self.origin and stage == "fit":
+            self._unigram = Unigram(self.data.references("train"), self.shape.vocabulary_size)
 
     def on_fit_start(self) -> None:
         if self.standardise and not self.scaler.fitted:
@@ -293,9 +297,12 @@ class CaptioningModule(SelfContainedModule):
     def _evaluate(self, batch: Batch, split: str) -> Tensor | None:
         """Logs the loss and the CIDEr of greedy captions, and returns their (images, time) tokens."""
         stored, batch = batch.images, batch._replace(images=self.see(batch.images))
-        loss, reading = self.validation_loss(batch)
+        with counting_saturated_gates(self) as checks:
+            loss, reading = self.validation_loss(batch)
+        if reading and self._unigram:
+            checks["unigram_nll"] = self._unigram.nll(batch)
         if split == "val":
-            self._log_checks(self.checks(batch, reading), batch.repeated)
+            self._log_checks(self.checks(batch, reading) | checks, batch.repeated)
         self.mean_loss.update(loss, weight=0 if batch.repeated else batch.image_count)
         self.log(f"{split}/loss", self.mean_loss, batch_size=1)
         if reading is None:

@@ -18,6 +18,7 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
 from callbacks.checkpoints import Diverged
+from callbacks.not_learning import NotLearningWarning
 from callbacks.preemption import Interrupted
 from callbacks.schedule import LearningRateSchedule
 from callbacks.self_critical_cider import SelfCriticalCider
@@ -44,7 +45,7 @@ def build_trainer(
     **others: Any,
 ) -> Trainer:
     """For the module's current stage. `others` are the Trainer's arguments about devices and logging."""
-    own = [StepSeeds(seed), LearningRateSchedule(stage), StageProgress(module.stage)]
+    own = [StepSeeds(seed), LearningRateSchedule(stage), StageProgress(module.stage), NotLearningWarning()]
     if not trainer.fast_dev_run:
         own.append(ValidationTimes(trainer.val_check_interval, trainer.check_val_every_n_epoch))
     if stage.ema:

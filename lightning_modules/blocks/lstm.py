@@ -1,6 +1,7 @@
 """An LSTM whose inputs are split by when they become known."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -34,6 +35,7 @@ class Lstm(nn.Module):
 
     torchs_order: Tensor  # Torch's kernels have the candidate before the output gate.
     zero: Tensor  # Its bits are zeros of any type, so it need not be cast at each word.
+    watch: Callable[[Tensor], None] | None = None  # If set, it is shown the gates' inputs.
 
     def __init__(self, width: int, input_width: int = 0, bias: bool = False) -> None:
         super().__init__()
@@ -49,6 +51,8 @@ class Lstm(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         gates = self.from_step(torch.cat([*inputs, hidden], dim=1) if inputs else hidden)
         gates = gates if known is None else gates + known
+        if self.watch:
+            self.watch(gates)
         if not on_a_gpu(gates):
             return self.update(gates, cell)
         # One kernel each way. It adds two sets of gates, and like nn.LSTMCell keeps the cell in their type.
@@ -83,8 +87,9 @@ class Lstm(nn.Module):
             group = torch.eye(groups, dtype=weight.dtype, device=weight.device)
             group = group.repeat_interleave(rows // groups, dim=0).expand(time, -1, -1)
             weights = (torch.cat([weight, biases.to(weight.dtype).T], dim=1), self.from_step.weight)
-            return torch.lstm(
-                torch.cat([inputs.to(weight.dtype), group], dim=2),
+            inputs = torch.cat([inputs.to(weight.dtype), group], dim=2)
+            states = torch.lstm(
+                inputs,
                 [part.to(weight.dtype)[None].contiguous() for part in (hidden, cell)],
                 [_Swap.apply(each, self.torchs_order, 0) for each in weights],
                 has_biases=False,
@@ -94,6 +99,10 @@ class Lstm(nn.Module):
                 bidirectional=False,
                 batch_first=False,
             )[0]
+            if self.watch:  # cuDNN keeps its gates to itself.
+                before = torch.cat([hidden.to(states.dtype)[None], states[:-1]])
+                self.watch(inputs @ weights[0].T + before @ weights[1].T)
+            return states
 
 
 class _Swap(torch.autograd.Function):
