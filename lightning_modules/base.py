@@ -15,6 +15,7 @@ from lightning_modules.blocks.caption_decoder import Trace
 from lightning_modules.blocks.captioner import Captioner, Reading
 from lightning_modules.blocks.feature_scaler import FeatureScaler
 from lightning_modules.blocks.fusable import Fusable
+from lightning_modules.blocks.initialisation import initialise_all, initialise_lstms
 from lightning_modules.catalogue import captioning_stages
 from lightning_modules.checkpointing import SelfContainedModule
 from lightning_modules.cider_metric import CiderMetric
@@ -61,8 +62,9 @@ class CaptioningModule(SelfContainedModule):
         self.scaler = FeatureScaler(shape.region_width, shape.pooled_width)
         self.captioner = captioner
         if model.init_range is not None:
-            for parameter in captioner.parameters():
-                nn.init.uniform_(parameter, -model.init_range, model.init_range)
+            initialise_all(captioner, model.init_range)
+        if model.lstm_init_range is not None:
+            initialise_lstms(captioner, model.lstm_init_range)
         self.optimisation, self.forcing = Optimisation(), TeacherForcing()
         self.self_critical: SelfCritical | None = None  # handed over by the SelfCriticalCider callback
         # And these by the CudaGraphs callback.

@@ -50,12 +50,13 @@ class BuiltInSections:
 
 
 # Format 1 of a run records these. A built-in key that came later is recorded only when it is not at its
-# default, so that the same run has the same settings, whichever release made it.
-FORMAT_1_SETTINGS = {
+# default, so that the same run has the same settings, whichever release made it. The exception is
+# `ltg.start`: a run that lacks it had another value than today's default.
+ALWAYS_RECORDED = {
     "captions": "min_count max_length",
     "model": "embedding hidden attention dropout init_range standardise",
     "review": "steps shared",
-    "ltg": "words weight use_regions use_attributes folds",
+    "ltg": "words weight use_regions use_attributes folds start",
     "hsg": "embedding cross_entropy_weight self_critical_weight",
     "STAGE": "optimiser learning_rate weight_decay schedule warmup_epochs decay_epochs decay_factor epochs "
     "batch_size patience restval source",

@@ -15,6 +15,7 @@ from lightning_modules.arguments import KeepsHyperParameters, parameters_of, sec
 from lightning_modules.catalogue import METHODS
 from lightning_modules.decoding.search import Search
 from lightning_modules.options import DataShape
+from lightning_modules.stored_settings import migrated
 
 HEADER = "guidecap"
 FORMAT_VERSION = 3  # 2 had no `trained_on`. 1 had no hyper-parameters either, and its config had every key.
@@ -30,6 +31,9 @@ class Header:
     extractor: dict[str, Any] | None
     format_version: int = FORMAT_VERSION
     trained_on: str | None = field(default=None, repr=False)  # as in Origin
+
+    def __post_init__(self) -> None:
+        self.config = migrated(self.config)
 
     def section(self, name: str) -> dict[str, Any]:
         prefix = f"{name}."

@@ -1,5 +1,6 @@
 """Learning to Guide Decoding (Jiang, Ma, Chen, Zhang and Liu, AAAI 2018), for any captioner with a guide."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -10,6 +11,7 @@ from lightning_modules.base import CaptioningModule, Term, Terms
 from lightning_modules.blocks.attributes import AttributeModel
 from lightning_modules.blocks.captioner import Captioner, Reading
 from lightning_modules.blocks.guiding import GuidingNetwork, discriminative_loss, frequent_word_counts
+from lightning_modules.checkpointing import HEADER, Header
 from lightning_modules.diagnosis.ltg import diagnose_ltg, precision_checks
 from lightning_modules.diagnosis.measuring import Checks, Diagnosis, Probe
 from lightning_modules.options import DataShape, LtgOptions
@@ -22,7 +24,8 @@ def frequent_words(shape: DataShape, ltg: LtgOptions) -> int:
 def guiding_network(shape: DataShape, ltg: LtgOptions) -> GuidingNetwork:
     """The guiding network that reads the encoder's annotations."""
     words = frequent_words(shape, ltg)
-    return GuidingNetwork(words, shape.region_width, ltg.use_regions, ltg.use_attributes, ltg.unit_length)
+    inputs = ltg.use_regions, ltg.use_attributes
+    return GuidingNetwork(words, shape.region_width, *inputs, ltg.unit_length, ltg.start)
 
 
 class WithAttributes(CaptioningModule):
@@ -85,3 +88,12 @@ class LearningToGuide(WithAttributes):
             loss = discriminative_loss(vector, batch.captions)
             terms[name] = Term(loss / batch.caption_count, self.ltg.weight)
         return terms
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Either `ltg.start` would take the other's weights and misread them, so the checkpoint decides."""
+        super().on_load_checkpoint(checkpoint)
+        if HEADER in checkpoint and (start := Header(**checkpoint[HEADER]).config.get("ltg.start")):
+            self.ltg = replace(self.ltg, start=start)
+            self.hparams.get("ltg", {})["start"] = start
+            for guide in (each for each in self.modules() if isinstance(each, GuidingNetwork)):
+                guide.starts_at_random = start == "random"

@@ -73,10 +73,11 @@ class ModelOptions:
     dropout: float = field(default=0.5, metadata={"not_in": ("transformation", "self_critical")})
     init_range: float | None = None
     standardise: bool = False
+    lstm_init_range: float | None = None
 
     def __post_init__(self) -> None:
         between(self, 1, MAX_LAYER_WIDTH, "embedding", "hidden", "attention")
-        at_least(self, 0, "init_range")
+        at_least(self, 0, "init_range", "lstm_init_range")
         fraction(self, "dropout")
 
 
@@ -122,11 +123,13 @@ class LtgOptions:
     use_attributes: bool = True
     folds: int = 0
     unit_length: bool = False
+    start: str = "attributes"
 
     def __post_init__(self) -> None:
         at_least(self, 1, "words")
         at_least(self, 0, "weight")
         between(self, 0, MAX_REPEATS, "folds")
+        one_of(self, "start", "attributes", "random")
         if self.folds == 1:
             raise ValueError("folds must be 0, for none, or at least 2")
 

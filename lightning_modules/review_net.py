@@ -39,7 +39,7 @@ class LtgReviewNet(LearningToGuide):
         first = guiding_network(shape, ltg)
         # Table 4 switches off the encoder's annotations, never the thought vectors.
         second = GuidingNetwork(
-            first.words, model.hidden, use_attributes=ltg.use_attributes, unit_length=ltg.unit_length
+            first.words, model.hidden, True, ltg.use_attributes, ltg.unit_length, ltg.start
         )
         super().__init__(shape, review_net(shape, model, review, first, second), model=model, ltg=ltg)
 

@@ -8,7 +8,7 @@ from experiments.config.keys import Flat, flat_config
 from experiments.config.methods import stages_of
 from experiments.config.schema import Config
 from lightning_modules.arguments import sections_of
-from lightning_modules.catalogue import FORMAT_1_SETTINGS
+from lightning_modules.catalogue import ALWAYS_RECORDED
 from lightning_modules.options import StageOptions
 
 TRAINER = (
@@ -117,11 +117,11 @@ def _recorded(values: Flat, config: Config) -> Flat:
     return {
         key: value
         for key, value in values.items()
-        if key not in built_in or value != built_in[key].default or _in_format_1(key, config)
+        if key not in built_in or value != built_in[key].default or _always_recorded(key, config)
     }
 
 
-def _in_format_1(key: str, config: Config) -> bool:
+def _always_recorded(key: str, config: Config) -> bool:
     section, _, name = key.partition(".")
     lists = (section, "STAGE") if isinstance(getattr(config, section), StageOptions) else (section,)
-    return key in ("method", "seed") or any(name in FORMAT_1_SETTINGS.get(each, "").split() for each in lists)
+    return key in ("method", "seed") or any(name in ALWAYS_RECORDED.get(each, "").split() for each in lists)

@@ -9,20 +9,23 @@ model:
   hidden: 2048  # [paper]
   embedding: 512  # [authors]
   attention: 512  # [authors]
-  init_range: 0.1  # [paper]
+  lstm_init_range: 0.1  # [paper] The other layers keep torch's defaults, which is [ours].
   dropout: 0.1  # [ours]
 ltg:
   words: 1000  # [paper]
   weight: 10.0  # [paper]
+  start: attributes  # [ours]
 attributes:
   restval: false  # [paper]
   optimiser: adam  # [ours], like the rest of this stage
   learning_rate: 1.0e-3
   batch_size: 64
-  epochs: 10
+  epochs: 50
   patience: 2
 cross_entropy:
-  optimiser: adagrad  # [paper]
+  optimiser:
+    adagrad:  # [paper]
+      initial_accumulator_value: 0.01  # [ours] From 0, the first steps move every weight at the full rate.
   learning_rate: 0.01  # [paper]
   weight_decay: 1.0e-4  # [paper]
   batch_size: 16  # [ours] images, so 80 captions on COCO

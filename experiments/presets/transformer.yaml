@@ -17,7 +17,7 @@ attributes:  # Read only by ltg-transformer, and as for the LTG presets.
   restval: false
   learning_rate: 1.0e-3
   batch_size: 64
-  epochs: 10
+  epochs: 50
   patience: 2
 teacher: &recipe
   learning_rate: 3.0e-4

@@ -5,5 +5,5 @@ attributes:  # as for the LTG presets
   restval: false
   learning_rate: 1.0e-3
   batch_size: 64
-  epochs: 10
+  epochs: 50
   patience: 2

@@ -12,6 +12,7 @@ import yaml
 from datamodules.io.atomic import write_json
 from experiments.errors import ExperimentError
 from experiments.runs.versioned_json import read_versioned, typed_record
+from lightning_modules.stored_settings import migrated
 
 FORMAT_VERSION = 2  # 1 had no digests.
 RECORD = "run.json"
@@ -32,6 +33,7 @@ class RunRecord:
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:
+        self.settings = migrated(self.settings)
         if "init" in self.source_ids:  # Where format 1 has that digest.
             self.digests["init"] = self.source_ids.pop("init")
 

@@ -37,7 +37,7 @@ def with_inherited_network(config: Config) -> Config:
         key: theirs[key]
         for key in keys_of(config.method)
         if key.partition(".")[0] in sections
-        and key != "model.init_range"
+        and key not in ("model.init_range", "model.lstm_init_range")
         and shapes_the_network(key, config.method)
         # A user's option may be a loss's weight as well as a width, so theirs stands.
         and (key in keys_of() or key not in config.given)

@@ -21,6 +21,7 @@ from experiments.config.shaping import borrowed_stages
 from experiments.errors import ExperimentError
 from experiments.launch.devices import check_counts
 from experiments.runs.claiming import stages_to_do
+from experiments.runs.earlier_defaults import with_earlier_defaults
 from experiments.runs.folder import RunFolder
 from experiments.runs.model_sources import HUB, is_export
 from experiments.slurm.resources import Resources
@@ -86,7 +87,7 @@ def train_jobs(arguments: list[str], resources: Resources, data_is_due: bool) ->
         raise ExperimentError("data= or out= is missing. Write `train PRESET data=DATASET out=RUN`.")
     config = with_full_paths(config)
     out = _absolute(config.out)
-    if not _Checker(resources, data_is_due).has_work(config):
+    if not _Checker(resources, data_is_due).has_work(with_earlier_defaults(config, RunFolder(out))):
         log.info("%s is finished: there is nothing to submit.", out)
         return []
     return [

@@ -14,6 +14,7 @@ from datamodules.store.index import INDEX_ROW
 from datamodules.store.manifest import IMAGES, INDEX, Manifest
 from experiments.config.keys import Flat
 from experiments.runs.versioned_json import read_versioned
+from lightning_modules.stored_settings import migrated
 
 FORMAT_VERSION = 3
 
@@ -34,6 +35,7 @@ class ResultRecord:
     )  # of newer metrics: a score, or [part, whole]
 
     def __post_init__(self) -> None:
+        self.settings = migrated(self.settings)
         if self.format_version < 3:  # Every seed took the shared stages of seed 0.
             self.settings["across_seeds"] = bool(self.settings.get("share")) and any(self.seeds)
 

@@ -20,6 +20,7 @@ from experiments.launch.devices import Devices, is_first_process
 from experiments.runs.borrowing import borrowed_digests, source_checkpoint, with_borrowed_settings
 from experiments.runs.checkpoint_files import read_checkpoint
 from experiments.runs.claiming import stages_to_do
+from experiments.runs.earlier_defaults import with_earlier_defaults
 from experiments.runs.folder import RunFolder
 from experiments.runs.identity import dataset_digest
 from experiments.runs.ingredients import after, code_digests
@@ -37,7 +38,8 @@ WORKERS_FOR_A_GPU = 4
 
 class Plan:
     def __init__(self, config: Config, stage_data: bool = True) -> None:
-        asked, config = config, with_borrowed_settings(with_full_paths(config))[0]
+        asked, config = config, with_full_paths(config)
+        config = with_borrowed_settings(with_earlier_defaults(config, RunFolder(config.out)))[0]
         check_name(asked, config)
         self.config, self.stages = config, stages_of(config)
         path = Path(config.data)

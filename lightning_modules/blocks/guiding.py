@@ -6,6 +6,10 @@ from torch import Tensor, nn
 from datamodules.batch import Captions, Images
 from datamodules.vocabulary import FIRST_WORD
 
+SCALE = 30.0  # Eq. 6's margin of 1 is then a difference of 0.03 between two attributes' probabilities.
+# On the learned weights. Adam and AdaGrad move each by the learning rate, and a score sums over a thousand.
+GAIN = 0.025
+
 
 class Guide(nn.Module):
     """Gives a guiding vector, (images, frequent words). This plain one passes the attributes on."""
@@ -27,6 +31,10 @@ class GuidingNetwork(Guide):
     """v = max over regions of Linear([a(i); e]).
 
     An input that is switched off (Table 4) has no weights, which is the same as zeroing it.
+
+    The paper leaves the layer's first weights and scale open. With `start="attributes"`, which is ours, it
+    starts as v = SCALE × e and is read as v ÷ SCALE. The decoder then first meets the attributes themselves,
+    as its control does, and Eq. 6's margin asks only for corrections that are too small to drown the words.
     """
 
     def __init__(
@@ -36,12 +44,15 @@ class GuidingNetwork(Guide):
         use_regions: bool = True,
         use_attributes: bool = True,
         unit_length: bool = False,
+        start: str = "attributes",
     ) -> None:
         super().__init__(words)
-        self.unit_length = unit_length
+        self.unit_length, self.starts_at_random = unit_length, start == "random"
         self.from_regions = nn.Linear(region_width, words, bias=False) if use_regions else None
         self.from_attributes = nn.Linear(words, words, bias=False) if use_attributes else None
         self.bias = nn.Parameter(torch.zeros(words))
+        for parameter in () if self.starts_at_random else self.parameters():
+            nn.init.zeros_(parameter)
 
     def forward(self, images: Images) -> Tensor:
         vector = self.bias.expand(len(images.mask), -1)
@@ -51,13 +62,15 @@ class GuidingNetwork(Guide):
         if self.from_attributes:
             # The same for every region, so it can be added after the pooling.
             vector = vector + self.from_attributes(images.attributes)
-        return vector
+        if self.starts_at_random:
+            return vector
+        assert images.attributes is not None
+        return (GAIN * vector).add(images.attributes, alpha=SCALE) if self.from_attributes else GAIN * vector
 
     def as_input(self, vector: Tensor) -> Tensor:
-        if not self.unit_length:
-            return vector
-        # Eq. 6 only ranks the words, so it bounds neither the scores' offset nor their scale.
-        return nn.functional.normalize(vector - vector.mean(dim=1, keepdim=True))
+        if self.unit_length:  # Eq. 6 only ranks the words, so it bounds neither the offset nor the scale.
+            return nn.functional.normalize(vector - vector.mean(dim=1, keepdim=True))
+        return vector if self.starts_at_random else vector / SCALE
 
 
 def frequent_word_counts(captions: Captions, words: int) -> Tensor:

@@ -40,7 +40,7 @@ def diagnose_ltg(module: "WithAttributes", probe: Probe) -> Diagnosis:
         if "guide_precision" in precision and found["guidance_size"] > LOUD:
             findings.append(
                 f"The guidance is {found['guidance_size']:.1f} times as long as a word's embedding, "
-                "and may drown the words. Try ltg.unit_length=true."
+                "and may drown the words. Try ltg.start=attributes, or else ltg.unit_length=true."
             )
     return Diagnosis(figures, findings)
 

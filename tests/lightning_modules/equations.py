@@ -13,6 +13,7 @@ from torch import cat
 
 START = END = 0
 FIRST_WORD = 2
+SCALE, GAIN = 30, 0.025  # of the guiding network, as docs/ltg.md gives them
 
 
 class Weights:
@@ -72,8 +73,10 @@ def mil(module, image):
 
 
 def guiding_network(w, annotations, e):
-    """A linear layer on b(i) = [a(i); e], then max-pooling."""
-    return maximum(w.joined("from_regions", "from_attributes") @ cat([a, e]) + w["bias"] for a in annotations)
+    """A linear layer on b(i) = [a(i); e], then max-pooling. It starts as SCALE × e."""
+    start = cat([torch.zeros(len(e), len(annotations[0])), SCALE * torch.eye(len(e))], dim=1)
+    matrix = start + GAIN * w.joined("from_regions", "from_attributes")
+    return maximum(matrix @ cat([a, e]) + GAIN * w["bias"] for a in annotations)
 
 
 def discriminative(s, caption):
@@ -165,7 +168,7 @@ def decoder(method, module, image, review_options=None, name="captioner", first_
     def guiding_vector(guide, annotations):
         if "ltg" in method:
             learned.append(guiding_network(captioner.under(guide), annotations, mil(module, image)))
-            return learned[-1]
+            return learned[-1] / SCALE  # Whatever matrix reads it is that much smaller.
         return mil(module, image) if "mil" in method or method == "lstm-a5" else None
 
     if "review-net" in method:

@@ -91,7 +91,9 @@ def test_precision_counts_the_top_words_after_the_commonest():
 
 @pytest.mark.parametrize(("bias", "loud"), [(1.0, False), (-4.0, True)])
 def test_guidance_that_outweighs_the_words_is_found_out(bias, loud):
-    module = build("ltg-soft-attention", ltg=LtgOptions(6, use_regions=False, use_attributes=False))
+    module = build(
+        "ltg-soft-attention", ltg=LtgOptions(6, use_regions=False, use_attributes=False, start="random")
+    )
     module.captioner.guide.bias.fill_(bias)
     module.captioner.embed_guide.weight.fill_(1 / 6)
     module.captioner.decoder.embed.weight.fill_(2)

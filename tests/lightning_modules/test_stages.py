@@ -74,7 +74,8 @@ def test_a_paper_size_model_takes_a_step_in_every_stage(preset):
     config = resolve(preset)
     words, regions, width = (9520, 64, 1280) if "ltg" in preset else (9487, 36, 2048)
     shape = DataShape(words + 2, width, 2048, config.captions.max_length)
-    captions = [[[*torch.randint(2, 1500, (8 + k,)).tolist(), END] for k in range(5)] for _ in range(2)]
+    # Frequent words, which are what a new decoder samples: with no reward there is no gradient.
+    captions = [[[*torch.randint(2, 100, (8 + k,)).tolist(), END] for k in range(5)] for _ in range(2)]
     module, batch = build_module(config, shape), batch_of(captions, shape, regions)
     for stage in module.stages:
         start(module, stage, captions)
@@ -111,7 +112,7 @@ def test_an_unknown_stage_is_refused():
 
 
 def test_init_range_covers_the_whole_captioner_and_not_the_attribute_model():
-    config = resolve("ltg-review-net", ["size=tiny", "model.init_range=0.01"])
+    config = resolve("ltg-review-net", ["size=tiny", "model.init_range=0.01", "ltg.start=random"])
     module = build_module(config, SHAPE)
     assert all(0 < parameter.abs().max() <= 0.01 for parameter in module.captioner.parameters())
     assert module.attributes.bias.max() < -5

@@ -20,7 +20,7 @@ from lightning_modules.updown import UpDownHsg
 
 HERE = Path(__file__).parent
 GOLDEN = json.loads((HERE / "golden.json").read_text())
-GOLDEN_SETTINGS = GOLDEN.pop("settings")
+GOLDEN_SETTINGS = [*GOLDEN.pop("settings"), "ltg.start=random"]  # With the upgrade steps of CHANGELOG.md
 MADE_IN = "/tmp/guidecap-release"
 
 

@@ -6,7 +6,7 @@ model:
   embedding: 256
   attention: 256
   dropout: 0.3
-  init_range: null
+  lstm_init_range: null
   standardise: true
 hsg:
   embedding: 128

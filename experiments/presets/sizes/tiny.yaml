@@ -7,7 +7,7 @@ model:
   embedding: 48
   attention: 32
   dropout: 0.1
-  init_range: null
+  lstm_init_range: null
   standardise: true
 review:
   steps: 3
