@@ -25,7 +25,7 @@ attributes:
 cross_entropy:
   optimiser:
     adagrad:  # [paper]
-      initial_accumulator_value: 0.01  # [ours] From 0, the first steps move every weight at the full rate.
+      initial_accumulator_value: 1.0e-4  # [ours] From 0, the first steps saturate the LSTMs.
   learning_rate: 0.01  # [paper]
   weight_decay: 1.0e-4  # [paper]
   batch_size: 16  # [ours] images, so 80 captions on COCO

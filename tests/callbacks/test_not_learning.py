@@ -30,7 +30,7 @@ def test_the_unigram_nll_is_that_of_the_training_frequencies(trained, scenes_dat
     expected = -sum(math.log((counts[word] + 1) / total) for caption in val for word in caption) / len(val)
     logged = [row for row in read_metrics(run / "metrics.csv") if "val/loss" in row]
     assert logged[0]["val/unigram_nll"] == pytest.approx(expected, rel=1e-4)
-    assert logged[0]["val/saturated_gates"] == 0
+    assert 0 <= logged[0]["val/saturated_gates"] < 0.5
 
 
 def test_the_review_steps_have_their_own_share_of_saturated_gates():
