@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import MISSING, is_dataclass
+from dataclasses import MISSING, is_dataclass, replace
 from typing import Any, get_type_hints
 
 import yaml
@@ -108,6 +108,22 @@ def build_config(values: Flat, given: Iterable[str] = ()) -> Config:
 
 def changed(config: Config, values: Flat) -> Config:
     return build_config(flat_config(config) | values, config.given)
+
+
+def overridden(config: Config, values: Flat) -> Config:
+    """As if checked `values`, but for `method` and `size`, had been given too. Other sections are shared."""
+    fields: dict[str, Any] = {}
+    for key, value in values.items():
+        section, dot, name = key.partition(".")
+        fields[section] = fields.get(section, {}) | {name: value} if dot else value
+    for name in {key.partition(".")[0] for key in values if "." in key}:
+        old = getattr(config, name)
+        new = to_plain(old) | fields[name]
+        fields[name] = build_section(type(old), new, f"{name}.") if is_dataclass(old) else new
+    try:
+        return replace(config, **fields, given=config.given | set(values))
+    except ValueError as error:
+        raise ExperimentError(f"{error}.") from error
 
 
 def build_section(kind: Any, values: dict[str, Any], prefix: str) -> Any:

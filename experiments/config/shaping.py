@@ -1,13 +1,15 @@
 """Which settings shape which stage, and so decide what may be resumed or shared."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
-from fnmatch import fnmatchcase
+from fnmatch import translate
+from functools import lru_cache
 
 from experiments.config.declarations import keys_of, method_class
-from experiments.config.keys import Flat, flat_config
+from experiments.config.keys import Flat, flat_config, flatten
 from experiments.config.methods import stages_of
 from experiments.config.schema import Config
-from lightning_modules.arguments import sections_of
+from lightning_modules.arguments import sections_of, to_plain
 from lightning_modules.catalogue import ALWAYS_RECORDED
 from lightning_modules.options import StageOptions
 
@@ -21,6 +23,7 @@ TRAINER = (
     ),
     *("trainer.overfit_batches", "trainer.*val_check*", "trainer.check_val_*", "trainer.callbacks"),
 )
+FOR_EVERY_METHOD = ("captions", "search", "loader", "checkpoint", "trainer", "wandb")
 
 
 def stages_reading(key: str, method: str, stages: Sequence[str]) -> list[str]:
@@ -38,6 +41,16 @@ def stages_reading(key: str, method: str, stages: Sequence[str]) -> list[str]:
         if stage not in metadata.get("not_in", ())
         and (stage not in apart or key in apart[stage] or section in ("init", "captions", "trainer"))
     ]
+
+
+def has_effect(key: str, config: Config, until: str | None = None) -> bool:
+    """False for a setting of a part that the method lacks, or that only stages off or after `until` read."""
+    kind, (section, _, name) = method_class(config.method), key.partition(".")
+    stages = kind.stages[: list(kind.stages).index(until) + 1] if until in kind.stages else kind.stages
+    if not name or section in FOR_EVERY_METHOD or (section in stages and name in ("epochs", "source")):
+        return True
+    on = [stage for stage in stages if config.epochs(stage)]
+    return section in ("options", *sections_of(kind), *on) and bool(stages_reading(key, config.method, on))
 
 
 def shapes_the_network(key: str, method: str) -> bool:
@@ -58,7 +71,7 @@ def shaping_settings(config: Config) -> Flat:
 
 
 def search_settings(config: Config) -> Flat:
-    return _recorded(matching(flat_config(config), ["search.*"]), config)
+    return _recorded(flatten({"search": to_plain(config.search)}), config)
 
 
 def borrowed_stages(config: Config) -> list[str]:
@@ -81,8 +94,13 @@ def settings_until(config: Config, stage: str) -> Flat:
 
 
 def matching(values: Flat, patterns: Iterable[str]) -> Flat:
-    patterns = list(patterns)
-    return {key: value for key, value in values.items() if any(fnmatchcase(key, each) for each in patterns)}
+    match = _any_of(*patterns).match
+    return {key: value for key, value in values.items() if match(key)}
+
+
+@lru_cache
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, patterns)) or "(?!)")
 
 
 def without(values: Flat, patterns: Iterable[str]) -> Flat:

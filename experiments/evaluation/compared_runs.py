@@ -1,7 +1,7 @@
 """What `compare` is given: runs, exports and results files, each with its captions, scores and settings."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from caption_metrics.catalogue import Metrics
 from caption_metrics.scoring import Scores
 from datamodules.captions.records import CaptionedImage
+from datamodules.images.file_names import NameIndex
 from datamodules.io.paths import user_path
 from experiments.errors import ExperimentError
 from experiments.evaluation.results_file import Reading, score_file
@@ -90,6 +91,7 @@ def scored_run(
     metrics: Metrics,
     folder: Path | None,
     others: Sequence[Source] = (),
+    unseen_only: bool = False,
 ) -> ComparedRun:
     # These import torch, which results files do not need.
     from experiments.evaluation.captioning import evaluate
@@ -104,6 +106,8 @@ def scored_run(
         search=search,
         metrics=metrics,
         images_folder=folder,
+        unseen_only=unseen_only,
+        peers=[other.path for other in others if other.is_model],
     )
     if found.scores is None:
         raise ExperimentError(f"The {split} images of {source} have no references. Try another --split.")
@@ -124,7 +128,13 @@ def scored_file(
     metrics: Metrics,
     folder: Path | None,
     reading: Reading,
+    only: Collection[int | str] | None = None,
 ) -> ComparedRun:
+    """With `only`, its captions of other images than those are left out."""
+    results = reading.predictions(source.path, images) if only is None else reading.predictions(source.path)
+    if only is not None:
+        files = NameIndex(image.file for image in images if image.id in only)
+        results = [(name, caption) for name, caption in results if name in only or files.matches(str(name))]
     has_splits = len({image.split for image in images}) > 1
     found = score_file(
         source.path,
@@ -132,7 +142,7 @@ def scored_file(
         metrics,
         split if has_splits else None,
         images_folder=folder,
-        results=reading.predictions(source.path, images),
+        results=results,
     )
     return ComparedRun(source, found.predictions, found.references, found.scores)
 

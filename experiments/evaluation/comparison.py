@@ -137,6 +137,7 @@ def compare(
     by: str | None = None,
     images_folder: Path | None = None,
     reading: Reading | None = None,
+    unseen_only: bool = False,
 ) -> Comparison:
     """Takes run folders, exports and results files, as `Source` spells them.
 
@@ -157,8 +158,10 @@ def compare(
             raise ExperimentError(
                 "Results files need references to be scored against. Give --references FILE."
             )
-        if stage or data or search:
-            raise ExperimentError("--stage, --data and --beam are for runs, and these are results files.")
+        if stage or data or search or unseen_only:
+            raise ExperimentError(
+                "--stage, --data, --beam and --unseen-only are for runs, not results files."
+            )
     if references and all(source.is_model for source in sources):
         raise ExperimentError("--references is for results files. Runs use their dataset's; see --data.")
     images = reading.references(references)
@@ -167,7 +170,9 @@ def compare(
     for place, source in sorted(enumerate(sources), key=lambda item: not item[1].is_model):
         if source.is_model:
             source = replace(source, stage=source.stage or stage)
-            run = scored_run(source, split or "test", data, search, metrics, images_folder, sources)
+            run = scored_run(
+                source, split or "test", data, search, metrics, images_folder, sources, unseen_only
+            )
         else:
             if scored and (first := next(iter(scored.values()))).source.is_model:
                 dataset = Dataset(data or first.source.trained_on())
@@ -175,7 +180,8 @@ def compare(
                 images_folder = images_folder or (Path(recorded) if recorded else None)
                 own = (image for image in dataset.images if image.id in first.predictions)
                 images = images or [CaptionedImage(image.id, image.file, image.captions) for image in own]
-            run = scored_file(source, images, split, metrics, images_folder, reading)
+            only = first.predictions if unseen_only else None
+            run = scored_file(source, images, split, metrics, images_folder, reading, only)
         scored[place] = run
         check_comparable(next(iter(scored.values())), run)
     return replace(compare_scored([scored[place] for place in sorted(scored)], by), references=images)

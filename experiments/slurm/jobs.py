@@ -25,8 +25,9 @@ from experiments.runs.earlier_defaults import with_earlier_defaults
 from experiments.runs.folder import RunFolder
 from experiments.runs.model_sources import HUB, is_export
 from experiments.slurm.resources import Resources
-from experiments.studies.plan import Job as StudyRun
 from experiments.studies.plan import plan_study
+from experiments.studies.results import check_held_out
+from experiments.studies.study import Job as StudyRun
 from lightning_modules.options import StageOptions
 
 log = logging.getLogger(__name__)
@@ -102,9 +103,13 @@ def study_jobs(
     each_run = _one_process(resources) if runs_per_gpu else resources
     study, checker = plan_study(arguments[1], arguments[2:]), _Checker(each_run, data_is_due)
     logs, paths = study.out / "slurm", [study.out, study.records or study.out, *_named_paths(arguments)]
-    for run in (*study.shared, *study.runs):
-        paths += _inputs(run.config.data, run.train[:2])
-    to_do = [] if tables_only else study.to_do(checker.has_work)
+    for data, recipe in dict.fromkeys(
+        (run.config.data, run.train[1]) for run in (*study.shared, *study.runs)
+    ):
+        paths += _inputs(data, ["train", recipe])
+    to_do = set() if tables_only else set(study.to_do(checker.has_work))
+    if to_do:
+        check_held_out(study)
     shared, runs = ([run for run in each if run in to_do] for each in (study.shared, study.runs))
 
     def array(label: str, members: Sequence[StudyRun], needs: tuple[Job, int] | None = None) -> list[Job]:
@@ -114,10 +119,13 @@ def study_jobs(
         name = f"{study.name}-{label}"
         return [Job(name, tasks, asked, logs, paths, needs=needs, runs_per_gpu=packed)] if tasks else []
 
+    waiting: dict[Path | None, list[StudyRun]] = {None: [], **{source.out: [] for source in shared}}
+    for run in runs:
+        waiting.get(run.needs, waiting[None]).append(run)
     jobs = array("shared", shared)
     for index, source in enumerate(shared):
-        jobs += array(source.out.name, [run for run in runs if run.needs == source.out], (jobs[0], index))
-    jobs += array("runs", [run for run in runs if run.needs not in {source.out for source in shared}])
+        jobs += array(source.out.name, waiting[source.out], (jobs[0], index))
+    jobs += array("runs", waiting[None])
     table = Task("table", [*arguments, "--tables-only"])
     # A run is scored in its own job, so only an ensemble leaves the table any decoding to do.
     decodes = any(len(entry.jobs) > 1 for row in study.entries for entry in row)

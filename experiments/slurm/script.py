@@ -5,6 +5,7 @@ import re
 import shlex
 import sys
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -20,11 +21,7 @@ LINE_WIDTH = 90
 
 
 def write_script(job: Job, dependencies: Sequence[str] = ()) -> str:
-    environment = jinja2.Environment(
-        undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
-    )
-    environment.filters.update(quote=lambda text: shlex.quote(str(text)), wrap=_wrap)
-    return environment.from_string(TEMPLATE.read_text(encoding="utf-8")).render(
+    return _template().render(
         job=job,
         directives=_directives(job, dependencies),
         folder=Path.cwd(),
@@ -33,10 +30,25 @@ def write_script(job: Job, dependencies: Sequence[str] = ()) -> str:
         binds=binds_for(job.paths) if job.resources.image else [],
         set_up_paths=[name for name in PATH_VARIABLES if f"{name}=" in " ".join(job.resources.setup)],
         code_variable=SUBMITTED_CODE,
-        code=json.dumps(code_version()),
+        code=_code(),
         threads=1 if job.resources.gpus else job.resources.cpus,  # Beside a GPU, the loaders need the cores.
         try_again=TRY_AGAIN,
     )
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+    )
+    environment.filters.update(quote=lambda text: shlex.quote(str(text)), wrap=_wrap)
+    return environment.from_string(TEMPLATE.read_text(encoding="utf-8"))
+
+
+@cache
+def _code() -> str:
+    """Once, as a study may have a thousand scripts."""
+    return json.dumps(code_version())
 
 
 def file_stem(job: Job) -> str:

@@ -1,5 +1,6 @@
 """A study's command line: its own keys, settings with several values, and settings for every run."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,9 +10,10 @@ from typing import Any, get_origin
 from experiments.config.keys import Flat, key_types, parse_overrides, split_overrides
 from experiments.errors import ExperimentError
 
-OWN_KEYS = ("seeds", "records", "metrics", "split")
+OWN_KEYS = ("seeds", "records", "metrics", "split", "unseen_only")
 # Paths and names may have commas of their own, as the folders of a study's runs do.
 ONE_VALUE = ("data", "out", "init", "*.source", "wandb.*", "loader.local_folder", "search.prefix")
+MOST_RUNS = 10_000
 
 
 @dataclass(frozen=True)
@@ -24,14 +26,12 @@ class CommandLine:
     def parse(overrides: Sequence[str]) -> "CommandLine":
         texts = {"seeds" if key == "seed" else key: text for key, text in split_overrides(overrides).items()}
         own = {key: texts.pop(key) for key in OWN_KEYS if key in texts}
+        parts = {key: _parts(key, text) for key, text in texts.items()}
+        check_size(math.prod(map(len, parts.values())))
         values = {
-            key: [parse_overrides([f"{key}={part}"])[key] for part in _parts(key, text)]
-            for key, text in texts.items()
+            key: [parse_overrides([f"{key}={part}"])[key] for part in each] for key, each in parts.items()
         }
         grid = {key: each for key, each in values.items() if len(each) > 1}
-        for key, each in grid.items():
-            if any(each.count(value) > 1 for value in each):
-                raise ExperimentError(f"{key}={texts[key]} has a value twice.")
         return CommandLine(own, grid, {key: each[0] for key, each in values.items() if key not in grid})
 
     @property
@@ -42,6 +42,14 @@ class CommandLine:
             return [int(seed) for seed in text.strip("[]").split(",")]
         except ValueError as error:
             raise ExperimentError(f"seeds={text} should list whole numbers, such as seeds=0,1,2.") from error
+
+
+def check_size(runs: int) -> None:
+    if runs > MOST_RUNS:
+        raise ExperimentError(
+            f"This study has at least {runs:,} runs (rows × grid × seeds), and the limit is {MOST_RUNS:,}. "
+            "Give fewer values or seeds, or sample them with a W&B sweep."
+        )
 
 
 def _parts(key: str, text: str) -> list[str]:

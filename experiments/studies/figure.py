@@ -7,11 +7,12 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from caption_metrics.significance import Difference
+from caption_metrics.significance import Difference, Scope
 from datamodules.io.atomic import atomic_file
 
 CREATOR = "guidecap study"
 ROW_INCHES = 0.32
+MARKS = {Scope.SINGLE_RUNS: "†", Scope.SHARED_STAGE: "‡"}
 # Names stay text, even with a $ in them, and the same results give the same file.
 STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -21,18 +22,24 @@ STYLE: dict[Any, Any] = {
 }
 
 
-def save_differences(path: Path, differences: Mapping[str, Difference]) -> None:
+def save_differences(path: Path, differences: Mapping[str, Difference], split: str) -> None:
     rows = [[100 * each for each in (found.value, *found.interval)] for found in differences.values()]
     places = range(len(rows))
     values, lows, highs = zip(*rows, strict=True)
+    names = [f"{name} {MARKS.get(found.compares, '')}".rstrip() for name, found in differences.items()]
+    scopes = {found.compares for found in differences.values()}
+    lines = [f"Difference in {split} CIDEr ×100, with its 95% interval"]
+    lines += [
+        f"{MARKS[each]} compares {each}, and cannot judge the methods" for each in MARKS if each in scopes
+    ]
     with matplotlib.rc_context(STYLE), atomic_file(path) as file:
         figure = Figure(figsize=(4, ROW_INCHES * (len(rows) + 1)))
-        axes = figure.add_subplot(xlabel="Difference in CIDEr ×100, with its 95% interval")
+        axes = figure.add_subplot(xlabel="\n".join(lines))
         axes.axvline(0, color="grey", linewidth=1)
         axes.hlines(places, lows, highs)
         axes.plot(values, places, "o")
         axes.set_ylim(len(rows) - 0.4, -0.6)
-        axes.set_yticks(places, list(differences))
+        axes.set_yticks(places, names)
         axes.secondary_yaxis("right").set_yticks(
             places, ["{:+.1f} ({:+.1f}, {:+.1f})".format(*row) for row in rows]
         )

@@ -1,6 +1,7 @@
 """A study's YAML file: the rows of one table, and how each is trained and scored."""
 
-import itertools
+import math
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,14 +13,16 @@ from omegaconf.errors import ConfigKeyError, OmegaConfBaseException
 from caption_metrics.catalogue import BUILT_IN, load_metrics, parse_metrics
 from caption_metrics.metric import Metric
 from datamodules.io.paths import user_path
-from experiments.config.keys import checked, flatten
+from experiments.config.declarations import keys_of
+from experiments.config.keys import Flat, checked, flatten
 from experiments.config.recipes import preset_names
 from experiments.config.suggestions import nearest
 from experiments.config.values import literal, read_yaml
 from experiments.errors import ExperimentError
-from experiments.studies.command_line import CommandLine
+from experiments.studies.command_line import CommandLine, check_size
 
 STUDIES = Path(__file__).parent
+LARGEST_FILE = 2**20
 SCORES = {key: name for name, kind in BUILT_IN.items() for key in kind.labels}
 OTHER_COLUMNS = {
     "distinct_words": "Distinct words",
@@ -59,10 +62,12 @@ class StudyFile:
     seeds: list[int] = field(default_factory=lambda: [0])
     settings: dict[str, Any] = field(default_factory=dict)
     share: bool = True
-    split: str = "test"
+    split: str = ""  # by default val if there is a grid, so that nothing is chosen on test
     beam: int | None = None
+    unseen_only: bool = False  # Leave out the images that trained any row's init= model.
     metrics: list[str] = field(default_factory=list)  # as --metrics names them
     columns: list[str] = field(default_factory=list)
+    against_first: bool = False  # Every row is tested against the first.
 
     @cached_property
     def scorers(self) -> list[Metric]:
@@ -74,11 +79,16 @@ class StudyFile:
 
 
 def read_study(name: str, given: CommandLine | None = None) -> tuple[str, StudyFile]:
-    """The study's short name, and its content with every row written out. `name` may also list presets."""
+    """The study's short name, and its content with every row named. `name` may also list presets."""
     given, names = given or CommandLine({}, {}, {}), sorted(path.stem for path in STUDIES.glob("*.yaml"))
     path = STUDIES / f"{name}.yaml" if name in names else user_path(name)
+    if name not in preset_names() and path.is_file() and path.stat().st_size > LARGEST_FILE:
+        raise ExperimentError(
+            f"{path} is over the limit of 1 MB for a study. Give fewer rows, values or seeds."
+        )
     content = read_yaml(path) if path.is_file() and name not in preset_names() else None
-    if has_file := content is not None and not isinstance(content.get("preset"), str):
+    if content is not None and not isinstance(content.get("preset"), str):
+        _check_size(content, given)
         short_name, study = path.stem, _typed(content, path)
     else:
         presets = name.split(",") if content is None else [path.name]
@@ -88,25 +98,54 @@ def read_study(name: str, given: CommandLine | None = None) -> tuple[str, StudyF
                 f"The studies are {', '.join(names)}."
             )
         short_name = "-".join([*(Path(preset).stem for preset in presets), *given.grid])[:150]
+        _check_size({"presets": presets}, given)
         study = StudyFile(presets=presets, columns=list(QUICK_COLUMNS))
-    study.split = given.own.get("split", study.split)
+        study.against_first = True
     rows = [*(Row(preset) for preset in study.presets), *study.rows]
     if not rows or not all(row.preset for row in rows):
         raise ExperimentError(f"{path} needs `presets:`, or `rows:` that each name a `preset:`.")
-    if study.split not in ("val", "test") or (study.beam is not None and study.beam < 1):
+    # A single value on the command line replaces the file's several.
+    single = {key: value for key, value in given.settings.items() if key in flatten(study.grid)}
+    grid = {key: _listed(values) for key, values in flatten(study.grid).items()}
+    grid |= {key: [value] for key, value in single.items()} | given.grid
+    for key, values in grid.items():
+        typed = [repr(checked({key: value}, str(path)).get(key)) for value in values]
+        if not typed or len(set(typed)) < len(typed):
+            raise ExperimentError(f"The grid of {key} has {'a value twice' if typed else 'no values'}.")
+    usual = "val" if any(values[1:] for values in grid.values()) else "test"
+    split = given.own.get("split", study.split or usual)
+    if split not in ("val", "test") or (study.beam is not None and study.beam < 1):
         raise ExperimentError(f"{path}: split must be val or test, and beam at least 1.")
-    grid = {
-        key: values if isinstance(values, list) else [values]
-        for key, values in (flatten(study.grid) | given.grid).items()
-    }
-    points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-    rows = [_written_out(row, point, path) for row in rows for point in points]
-    if not has_file:
-        rows[1:] = [replace(row, against=[rows[0].name]) for row in rows[1:]]
+    if not isinstance(unseen := literal(given.own.get("unseen_only", str(study.unseen_only))), bool):
+        raise ExperimentError(f"unseen_only must be true or false, not {unseen!r}.")
+    study.unseen_only = unseen
+    rows = [_written_out(row, path) for row in rows]
+    if split != (study.split or "test"):  # They were published for the other split.
+        rows = [replace(row, published={}) for row in rows]
     _check_controls(rows, path)
     metrics, columns = _metrics_and_columns(study, given.own.get("metrics"), path)
     settings = checked(flatten(study.settings), str(path))
-    return short_name, replace(study, rows=rows, settings=settings, metrics=metrics, columns=columns)
+    return short_name, replace(
+        study, rows=rows, grid=grid, split=split, settings=settings, metrics=metrics, columns=columns
+    )
+
+
+def _check_size(content: dict[str, Any], given: CommandLine) -> None:
+    """From the lengths alone, as checking a million values would take minutes."""
+    rows = [
+        row if isinstance(row, dict) else {}
+        for key in ("presets", "rows")
+        for row in _listed(content.get(key, []))
+    ]
+    grid = flatten(content["grid"]) if isinstance(content.get("grid"), dict) else {}
+    grid = {key: values for key, values in grid.items() if key not in given.settings} | given.grid
+    asked = given.seeds
+    seeds = sum(len(_listed(asked or row.get("seeds") or content.get("seeds"))) for row in rows)
+    check_size(seeds * math.prod(len(_listed(values)) for values in grid.values()))
+
+
+def _listed(values: Any) -> list[Any]:
+    return values if isinstance(values, list) else [values]
 
 
 def _metrics_and_columns(study: StudyFile, asked: str | None, path: Path) -> tuple[list[str], list[str]]:
@@ -125,10 +164,10 @@ def _metrics_and_columns(study: StudyFile, asked: str | None, path: Path) -> tup
 
 
 def _check_controls(rows: list[Row], path: Path) -> None:
-    names = [row.name for row in rows]
+    names = Counter(row.name for row in rows)
     for row in rows:
         for control in row.against:
-            if names.count(control) != 1 or control == row.name:
+            if names[control] != 1 or control == row.name:
                 raise ExperimentError(
                     f"{path}: {row.name} is against {control!r}, which must name one other row."
                     + ("" if control in names else nearest(control, names))
@@ -150,15 +189,15 @@ def _typed(content: Any, path: Path) -> StudyFile:
     return study
 
 
-def _written_out(row: Row, point: dict[str, Any], path: Path) -> Row:
+def _written_out(row: Row, path: Path) -> Row:
     own = flatten(row.settings)
-    name = row.name or " ".join([Path(row.preset).stem, *_words(own), *([row.stage] if row.stage else [])])
+    settings = checked(own, str(path))
+    words = [Path(row.preset).stem, *in_words(own), row.stage, "(ensemble)" if row.ensemble else None]
     return replace(
         row,
         preset=row.preset if row.preset in preset_names() else _beside(path, row.preset),
-        name=" ".join([name, *_words(point), *(["(ensemble)"] if row.ensemble and not row.name else [])]),
-        against=[" ".join([control, *_words(point)]) for control in row.against],
-        settings=checked(own | point, str(path)),
+        name=row.name or " ".join(filter(None, words)),
+        settings=settings,
     )
 
 
@@ -166,5 +205,12 @@ def _beside(study: Path, recipe: str) -> str:
     return str((study.parent / recipe).absolute()) if Path(recipe).suffix else recipe
 
 
-def _words(settings: dict[str, Any]) -> list[str]:
-    return [f"{key}={literal(value) if isinstance(value, str) else value}" for key, value in settings.items()]
+def in_words(settings: Flat) -> list[str]:
+    """Only the value of a numeric key is read as a number: a name such as 007 stays as it is."""
+    typed, known = checked(settings, "the study"), keys_of()
+    return [
+        f"{key}={literal(value)}"
+        if isinstance(value, str) and key in known and not isinstance(typed[key], str)
+        else f"{key}={value}"
+        for key, value in settings.items()
+    ]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from caption_metrics.metric import Metric
 from datamodules.dataset import Dataset
 from datamodules.io.atomic import write_text
 from datamodules.store.index import INDEX_ROW
@@ -33,9 +34,13 @@ class ResultRecord:
     per_image: dict[str, list[Any]] = field(
         default_factory=dict
     )  # of newer metrics: a score, or [part, whole]
+    # The content of what the settings only name: `init`, a `STAGE.source`, and a user's code.
+    digests: dict[str, str] = field(default_factory=dict)
+    metric_digests: dict[str, str] = field(default_factory=dict)  # of the code of a user's metrics, by name
 
     def __post_init__(self) -> None:
         self.settings = migrated(self.settings)
+        self.settings.setdefault("unseen_only", False)
         if self.format_version < 3:  # Every seed took the shared stages of seed 0.
             self.settings["across_seeds"] = bool(self.settings.get("share")) and any(self.seeds)
 
@@ -44,6 +49,13 @@ class ResultRecord:
         if not (rows := self.per_image_cider if key == "CIDEr" else self.per_image.get(key)):
             return None
         return np.array([row if isinstance(row, list) else [row, 1] for row in rows], float)
+
+    def forget(self, metric: Metric) -> None:
+        for key in metric.labels:
+            self.scores.pop(key, None)
+            self.per_image.pop(key, None)
+        self.signature.pop(metric.name, None)
+        self.metric_digests.pop(metric.name, None)
 
     def write(self, path: Path) -> None:
         """A field on each line, which keeps the file small and its diffs readable."""
@@ -56,7 +68,7 @@ class ResultRecord:
 
 
 def describe_content(dataset: Dataset) -> dict[str, Any]:
-    """With no path in it, so that it is the same for everyone who prepares the same files."""
+    """As format 2 had it, which knew an extractor but not the pictures."""
     images = [(image.id, image.split, image.captions) for image in dataset.images]
     features: dict[str, Any] | str
     if extractor := dataset.manifest.extractor:  # Not their values, which another CPU may round differently.

@@ -4,6 +4,7 @@ import logging
 import math
 import re
 from dataclasses import asdict, dataclass, field, replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,23 @@ import numpy as np
 
 from caption_metrics import significance
 from caption_metrics.counts import BLEU_ORDERS, MUTUAL_BLEU
+from caption_metrics.metric import Metric
 from caption_metrics.scoring import COMPARED, Scores
 from datamodules.dataset import Dataset
 from datamodules.store.manifest import Manifest
+from experiments.config.methods import stages_of
+from experiments.config.shaping import borrowed_stages, matching, read_in, without
 from experiments.errors import ExperimentError
 from experiments.evaluation.captioning import evaluate
+from experiments.evaluation.held_out import check_source
 from experiments.runs.folder import RunFolder, StageSummary
+from experiments.runs.identity import code_digest
+from experiments.runs.ingredients import after
 from experiments.runs.metrics_file import read_metrics
-from experiments.studies.file import LOGGED, OTHER_COLUMNS
-from experiments.studies.plan import Entry, Study
+from experiments.studies.file import LOGGED, OTHER_COLUMNS, StudyFile
+from experiments.studies.inputs import check_alike
 from experiments.studies.records import ResultRecord
+from experiments.studies.study import Entry, Study
 
 log = logging.getLogger(__name__)
 
@@ -38,12 +46,14 @@ class RowResult:
     published: dict[str, float]
     # By the score's key and the control's name.
     differences: dict[tuple[str, str], significance.Difference | None] = field(default_factory=dict)
+    shares_stage: bool = False  # Its seeds do.
 
 
 def check_scorable(study: Study) -> None:
     """Before hours of training."""
     pictures = study.data and Manifest.read(study.data).images_folder
     searches = [(study.file.beam or run.config.search.beam, run.config.search.sample) for run in study.runs]
+    check_held_out(study)
     for metric in study.file.scorers:
         metric.check()
         if metric.needs_pictures and not (pictures and Path(pictures).is_dir()):
@@ -57,11 +67,19 @@ def check_scorable(study: Study) -> None:
             )
 
 
+def check_held_out(study: Study) -> None:
+    """No `init=` model may have been trained on the images that will be scored."""
+    if study.data and study.dataset and not study.file.unseen_only:
+        for source, trusted in study.first_models.items():
+            check_source(source, Dataset(study.data), study.file.split, trusted)
+
+
 def collect_results(study: Study) -> list[RowResult]:
     """Scores and shares are ×100. Published figures are given only beside results on COCO."""
     images = Dataset(study.data).images if study.data else []
     on_coco = images and all(COCO_FILE.fullmatch(Path(image.file).name) for image in images)
     found = [[record for entry in row if (record := _result(study, entry))] for row in study.entries]
+    check_alike(record for records in found for record in records)
     by_name = {row.name: records for row, records in zip(study.file.rows, found, strict=True)}
     tested = ["CIDEr", *(key for key in study.file.columns if key not in (*UNTESTED, *OTHER_COLUMNS))]
     results = []
@@ -78,42 +96,53 @@ def collect_results(study: Study) -> list[RowResult]:
             for key in tested
             for control in row.against
         }
-        results.append(RowResult(row.name, seeds, values, row.published if on_coco else {}, differences))
+        published = row.published if on_coco else {}
+        results.append(RowResult(row.name, seeds, values, published, differences, _share_a_stage(records)))
     return results
 
 
 def _result(study: Study, entry: Entry) -> ResultRecord | None:
     """From the record if it has all the columns, and otherwise from as many of the runs as have finished."""
     recorded = study.record_of(entry)
+    finished = [job for job in entry.jobs if study.data and _finished(job.out, entry)]
+    whole = finished == entry.jobs
     for metric in study.file.scorers:
-        if recorded and recorded.signature.get(metric.name, "") != metric.signature:  # Another model's, say.
-            for key in metric.labels:
-                recorded.scores.pop(key, None)
-                recorded.per_image.pop(key, None)
-            recorded.signature.pop(metric.name, None)
-    lacks_logged = recorded and recorded.format_version < 3 and LOGGED.keys() & study.file.columns
-    if (
-        recorded
-        and not lacks_logged
-        and (study.file.labels.keys() & study.file.columns) <= recorded.scores.keys()
-    ):
+        if recorded and _is_stale(metric, recorded, can_rescore=whole):
+            if not whole and metric.labels.keys() & recorded.scores.keys():
+                log.warning(
+                    "%s has changed since it scored %s, whose run is gone.", metric.name, entry.record_file
+                )
+            recorded.forget(metric)
+    if recorded and _has_columns(recorded, study.file):
         return recorded
-    finished = [job for job in entry.jobs if study.data and _finished(job.out, entry.stage)]
-    if not finished or (recorded and finished != entry.jobs):
+    if not finished or (recorded and not whole):
         return recorded
     record = _score(study, replace(entry, jobs=finished))
-    if (
-        record and recorded and record.per_image_cider == recorded.per_image_cider
-    ):  # Other metrics' scores stay.
-        for name in ("scores", "per_image", "signature"):
+    if record and recorded and record.per_image_cider == recorded.per_image_cider:
+        for name in ("scores", "per_image", "signature", "metric_digests"):  # Other metrics' scores stay.
             setattr(record, name, getattr(recorded, name) | getattr(record, name))
-    if record and entry.record_file and finished == entry.jobs:
+    if record and entry.record_file and whole:
         record.write(entry.record_file)
     return record
 
 
-def _finished(run: Path, stage: str) -> bool:
-    return RunFolder.holds_run(run) and RunFolder(run).finished(stage)
+def _has_columns(record: ResultRecord, file: StudyFile) -> bool:
+    too_old = record.format_version < 3 and LOGGED.keys() & file.columns
+    return not too_old and (file.labels.keys() & file.columns) <= record.scores.keys()
+
+
+def _is_stale(metric: Metric, record: ResultRecord, can_rescore: bool) -> bool:
+    """Where the record cannot tell, its scores are trusted only if there is no run to score again."""
+    then, now = record.metric_digests.get(metric.name), code_digest(metric)
+    if record.signature.get(metric.name, "") != metric.signature or (then and then != now):
+        return True
+    return can_rescore and (metric.reads_files or then != now)
+
+
+def _finished(run: Path, entry: Entry) -> bool:
+    """With the epochs that the study asks for now, which may be more than the run was last given."""
+    epochs = entry.config.epochs(entry.stage)
+    return RunFolder.holds_run(run) and RunFolder(run).finished(entry.stage, epochs)
 
 
 def _score(study: Study, entry: Entry) -> ResultRecord | None:
@@ -127,16 +156,16 @@ def _score(study: Study, entry: Entry) -> ResultRecord | None:
         # Not the checkpoints' own, which is as it was when they were trained.
         search=asdict(entry.jobs[0].config.search) | {"beam": entry.settings["search.beam"]},
         metrics=file.scorers,
+        unseen_only=file.unseen_only,
+        peers=list(study.first_models) if file.unseen_only else [],
     ).scores
     if not (scores and study.dataset):
         return None
     trainers = (_trainer_of(folder, stage) for folder in folders for stage in folder.record().stages)
     codes = [launch["code"] for folder in trainers if folder for launch in folder.record().launches]
-    # A run that is about to be lengthened still has the result of its shorter self.
-    epochs = f"{entry.stage}.epochs"
     return ResultRecord(
         seeds=[job.config.seed for job in entry.jobs],
-        settings=entry.settings | {epochs: folders[0].record().trained_with[epochs]},
+        settings=entry.settings,
         dataset=study.dataset,
         code=[code for place, code in enumerate(codes) if code not in codes[:place]],
         stages=_stages(folders[0], entry.stage) if len(folders) == 1 else {},
@@ -144,7 +173,17 @@ def _score(study: Study, entry: Entry) -> ResultRecord | None:
         signature=scores.signature,
         per_image_cider=_per_image(scores, "CIDEr"),
         per_image={key: _per_image(scores, key) for key in scores.values if key not in UNTESTED},
+        digests=reduce(after, (_digests(folder, entry) for folder in folders)),
+        metric_digests={each.name: digest for each in file.scorers if (digest := code_digest(each))},
     )
+
+
+def _digests(folder: RunFolder, entry: Entry) -> dict[str, str]:
+    """Of the sources and code that the row names. The stages that the study shares are not among them."""
+    stages = stages_of(entry.config)
+    used = read_in(folder.record().digests, entry.config.method, stages[: stages.index(entry.stage) + 1])
+    named = [f"{stage}.source" for stage in borrowed_stages(entry.config)]
+    return without(used, ["data", "*.source"]) | matching(used, named)
 
 
 def _per_image(scores: Scores, key: str) -> list[Any]:
@@ -214,4 +253,12 @@ def _difference(
         raise ExperimentError("The records were scored against different references. Use another records=.")
     system, control = significance.resample({key: [np.array(group) for group in counts]})[key]
     ours, theirs = ([record.seeds[0] for record in group] for group in (records, controls))
-    return significance.difference(system, control, (ours, theirs))
+    return significance.difference(
+        system, control, (ours, theirs), _share_a_stage(records) or _share_a_stage(controls)
+    )
+
+
+def _share_a_stage(seeds: list[ResultRecord]) -> bool:
+    """A row's seeds have the same settings, so a source that those name is common to all."""
+    common = (matching(record.settings, ["across_seeds", "init", "*.source"]) for record in seeds)
+    return len(seeds) > 1 and any(any(each.values()) for each in common)

@@ -14,8 +14,8 @@ from experiments.config.keys import as_overrides
 from experiments.launch.parent_watch import for_children
 from experiments.runs.claiming import stages_to_do
 from experiments.runs.folder import RunFolder
-from experiments.studies.plan import TWIN_SOURCE, TWIN_STAGE, Job, Study
 from experiments.studies.slots import Slots
+from experiments.studies.study import TWIN_SOURCE, TWIN_STAGE, Job, Study
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +34,8 @@ def unfinished_jobs(study: Study) -> list[Job]:
 def run_jobs(study: Study, to_do: list[Job], at_once: int | None = None) -> list[str]:
     """`at_once` is for each GPU. Goes on past a failure, and returns the names of the jobs that failed."""
     log.info("%s: %d of %d jobs to do.", study.name, len(to_do), len(study.shared) + len(study.runs))
+    if to_do and study.file.grid and study.file.split == "val":
+        log.info("The grid is scored on val. Score only the settings that you choose with split=test.")
     if to_do and study.across_seeds:
         log.info("It was begun with one attribute model or teacher for all seeds, and goes on that way.")
     waiting, failed = {job.out: job for job in to_do}, dict[Path, str]()
@@ -41,7 +43,7 @@ def run_jobs(study: Study, to_do: list[Job], at_once: int | None = None) -> list
     slots, taken = Slots(at_once, study.runs[0].config.trainer.accelerator), dict[Path, tuple[str, ...]]()
     with Preemption() as stop:
         while (waiting or running) and not stop.received:
-            ready = (job for job in waiting.values() if job.needs not in {*waiting, *running})
+            ready = (job for job in waiting.values() if job.needs not in waiting and job.needs not in running)
             job = next((job for job in ready if not _awaits_twin(study, job, running)), None)
             if job and (place := slots.take(job.config.trainer)):
                 del waiting[job.out]

@@ -7,21 +7,24 @@ import statistics
 from pathlib import Path
 
 from caption_metrics.escaping import for_spreadsheet
-from caption_metrics.significance import Difference
+from caption_metrics.significance import Difference, Scope
 from caption_metrics.tables import Table, p_text
 from datamodules.io.atomic import write_text
 from datamodules.io.text_files import read_text
 from experiments.errors import ExperimentError
 from experiments.studies.figure import CREATOR, save_differences
 from experiments.studies.file import OTHER_COLUMNS
-from experiments.studies.plan import Study
 from experiments.studies.results import RowResult
+from experiments.studies.study import Study
 
 log = logging.getLogger(__name__)
 
 DIFFERENCES_NOTE = (
     "Each interval covers the choice of images, and of seeds where a system has several. "
     "None is corrected for the number of rows."
+)
+UNTESTED_NOTE = (
+    " A row that compares {} leaves out some of the luck of training, and cannot judge the methods."
 )
 # The whole of each file as we write it, so that a user's notes around a table are not lost.
 _OUTPUTS = {
@@ -58,7 +61,7 @@ def write_tables(study: Study, results: list[RowResult]) -> str:
     if compared:
         write_text(_path(study, "-differences.csv"), _differences_sheet(results).csv())
     if drawn := _cider_differences(results):
-        save_differences(_path(study, "-differences.svg"), drawn)
+        save_differences(_path(study, "-differences.svg"), drawn, study.file.split)
     write_text(_path(study, ".md"), markdown)
     write_text(_path(study, ".tex"), "\n".join(table.latex() for table in tables))
     write_text(_path(study, ".csv"), _scores_sheet(results).csv())
@@ -103,8 +106,15 @@ def _scores(study: Study, results: list[RowResult]) -> Table:
     )
     subject = "Scores ×100" if file.labels.keys() & file.columns else "Measured"
     note = f"{subject} on the {file.split} split, {search}; mean ± standard deviation over seeds."
-    if study.across_seeds:
-        note += " Seeds share the stages before cross-entropy, so the spread leaves out their luck."
+    if file.unseen_only:
+        note += (
+            " Images that trained an init= model, or that have a copy in the training split, are left out."
+        )
+    if sharing := [result.name for result in results if result.shares_stage]:
+        note += (
+            f" The seeds of {', '.join(sharing)} share an early stage or an init= model, "
+            "so their spread leaves out its luck."
+        )
     if any(result.published for result in results):
         note += (
             " Columns marked (paper) are the authors' figures on COCO's Karpathy split, not measured here."
@@ -121,17 +131,19 @@ def _spread(values: list[float]) -> str:
 def _differences(results: list[RowResult], key: str, label: str) -> Table:
     def cells(found: Difference) -> list[str]:
         value, low, high = (f"{100 * each:+.1f}" for each in (found.value, *found.interval))
-        return [value, f"{low}, {high}", p_text(found.p_value)]
+        return [value, f"{low}, {high}", p_text(found.p_value), found.compares.value]
 
     seeds = {result.name: result.seeds for result in results}
     rows = [
-        [result.name, control, f"{result.seeds}, {seeds[control]}", *(cells(found) if found else "–––")]
+        [result.name, control, f"{result.seeds}, {seeds[control]}", *(cells(found) if found else "––––")]
         for result in results
         for (metric, control), found in result.differences.items()
         if metric == key
     ]
-    headings = ["System", "Against", "Seeds", "Difference", "95% interval", "p"]
-    return Table(headings, rows, f"Differences in {label}", DIFFERENCES_NOTE, text_columns=2)
+    headings = ["System", "Against", "Seeds", "Difference", "95% interval", "p", "Compares"]
+    untested = sorted({row[-1] for row in rows} & (set(Scope) - {Scope.METHODS}))
+    note = DIFFERENCES_NOTE + (UNTESTED_NOTE.format(" or ".join(untested)) if untested else "")
+    return Table(headings, rows, f"Differences in {label}", note, text_columns=2)
 
 
 def _cider_differences(results: list[RowResult]) -> dict[str, Difference]:
@@ -164,9 +176,17 @@ def _differences_sheet(results: list[RowResult]) -> Table:
 
     seeds = {result.name: result.seeds for result in results}
     return Table(
-        ["system", "against", "seeds", "their_seeds", "difference", "low", "high", "p", "metric"],
+        ["system", "against", "seeds", "their_seeds", "difference", "low", "high", "p", "metric", "compares"],
         [
-            [result.name, control, result.seeds, seeds[control], *figures(found), key]
+            [
+                result.name,
+                control,
+                result.seeds,
+                seeds[control],
+                *figures(found),
+                key,
+                found and found.compares.value,
+            ]
             for result in results
             for (key, control), found in result.differences.items()
         ],

@@ -17,6 +17,7 @@ from guidecap.caption_file_options import (
 )
 from guidecap.comparison_options import Beam, By, Data, References, Split, Stage
 from guidecap.metric_options import Images, Metrics
+from guidecap.unseen_option import UnseenOnly
 
 if TYPE_CHECKING:
     from experiments.evaluation.comparison import Comparison
@@ -45,6 +46,7 @@ def compare(
     metrics: Metrics = "bleu,rouge,cider",
     images: Images = None,
     by: By = None,
+    unseen_only: UnseenOnly = False,
     image_field: ImageField = None,
     caption_field: CaptionField = None,
     caption_separator: CaptionSeparator = None,
@@ -74,6 +76,7 @@ def compare(
         search={"beam": beam} if beam else None,
         metrics=metrics,
         by=by,
+        unseen_only=unseen_only,
         images_folder=images,
         reading=Reading(
             image_field, caption_field, prediction_image_field, prediction_field, encoding, caption_separator

@@ -20,7 +20,7 @@ def study(
         list[str] | None,
         typer.Argument(
             help="data=DATASET out=FOLDER, then seeds=0,1,2, split=val, records=FOLDER or any key of "
-            "`train`. key=a,b,c gives a row for each value."
+            "`train`. key=a,b,c gives a row for each value, scored on val unless you give split=test."
         ),
     ] = None,
     tables_only: Annotated[

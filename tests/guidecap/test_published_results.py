@@ -11,6 +11,7 @@ SECTIONS = {
     "flickr8k-siglip": "SigLIP 2 features",
     "flickr8k-best": "The best model",
 }
+ONE_TEACHER_FOR_ALL_SEEDS = ("flickr8k", "flickr8k-siglip")
 
 
 def table_rows(markdown):
@@ -31,6 +32,7 @@ def test_the_manuals_tables_and_figures_are_the_ones_that_the_records_give(guide
     sections = dict(section.split("\n", 1) for section in re.split(r"^## ", page, flags=re.MULTILINE))
     scores, *differences = rebuilt.out.split("\n# ")
     assert table_rows(sections[SECTIONS[study]]) == table_rows(scores)
+    assert ("runs that share a stage" in rebuilt.out) == (study in ONE_TEACHER_FOR_ALL_SEEDS)
     figure = f"{study}-differences.svg"
     assert (f"]({figure})" in page) == bool(differences)
     if differences:

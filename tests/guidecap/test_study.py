@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from caption_metrics.significance import Difference
-from experiments.config.recipes import resolve
+from experiments.config.recipes import layered, resolve
 from experiments.errors import ExperimentError
 from experiments.runs.folder import RunFolder, RunRecord
 from experiments.studies import results as study_results
@@ -22,6 +22,7 @@ from experiments.studies.running import run_jobs
 from experiments.studies.tables import write_tables
 
 PLACES = ["data=data", "out=out"]
+THOUSAND = ",".join(map(str, range(1, 1001)))
 STUDY = """
 title: Fish & chips
 seeds: [0, 1]
@@ -62,13 +63,20 @@ def test_a_grid_multiplies_presets_settings_and_seeds(tmp_path):
     text = "presets: [fc, fc-hsg]\nseeds: [3, 4]\n"
     text += "grid: {model.hidden: [8, 16], hsg.cross_entropy_weight: [0, 1]}"
     study = plan_study(study_file(tmp_path, text), PLACES)
-    assert len({job.out for job in study.runs}) == 16
+    assert len({job.out for job in study.runs}) == 12  # FC has no λ, so it is trained once.
+    assert [row.name for row in study.file.rows[1:3]] == [
+        "fc model.hidden=16",
+        "fc-hsg model.hidden=8 hsg.cross_entropy_weight=0",
+    ]
+    for job in (*study.shared, *study.runs):
+        config = resolve(job.train[1], job.train[2:])
+        assert (job.config, job.config.given) == (config, config.given)
     assert len(study.shared) == 4  # A teacher for each width and seed, whatever λ.
 
 
 def test_a_grid_needs_no_file():
     grid = ["model.hidden=8,16", "self_critical.reward=cider,{cider: 1, bleu: 0.5}", "wandb.tags=a,b"]
-    study = plan_study("fc,updown", ["data=a,b", "out=out", *grid, "seeds=0,1", "split=val"])
+    study = plan_study("fc,updown", ["data=a,b", "out=out", *grid, "seeds=0,1"])
     assert study.name == "fc-updown-model.hidden-self_critical.reward"
     assert (len(study.runs), study.file.split, study.data.name) == (16, "val", "a,b")
     first, *others = study.file.rows
@@ -96,11 +104,59 @@ def test_a_recipe_or_a_studys_file_takes_a_grid_too(tmp_path):
         ("fc", "model.dropout=0.1,0.10", "a value twice"),
         ("fc", "model.hidden=8,wide", "must be a whole number"),
         ("fc", "model.hiden=8,16", "Did you mean model.hidden"),
+        (
+            "fc",
+            "trainer.max_epochs=1 cross_entropy.epochs=1,5",
+            "max_epochs=1 overrides cross_entropy.epochs",
+        ),
+        ("fc", "trainer.max_steps=9 cross_entropy.epochs=1,5", "max_steps=9 overrides cross_entropy.epochs"),
+        ("ltg-table3", "search.beam=1,5", "`beam` overrides search.beam"),
+        ("ltg-table3", "ltg.weight=2,3", "ltg.weight would change nothing"),
+        ("fc", "ltg.weight=1,2", "would change nothing"),
+        ("soft-attention", "self_critical.kl=0,1", "would change nothing"),
+        (
+            "fc",
+            f"model.hidden={THOUSAND} model.embedding={THOUSAND}",
+            "1,000,000 runs .* the limit is 10,000",
+        ),
+        ("fc", f"model.hidden={THOUSAND} seeds={THOUSAND}", "1,000,000 runs"),
     ],
+    ids=lambda text: text[:30],
 )
 def test_a_wrong_grid_is_refused(name, setting, message):
     with pytest.raises(ExperimentError, match=message):
-        plan_study(name, [*PLACES, setting])
+        plan_study(name, [*PLACES, *setting.split()])
+
+
+def test_a_grid_is_scored_on_validation_unless_test_is_asked_for(tmp_path):
+    def split(text, *settings):
+        return plan_study(study_file(tmp_path, f"presets: [fc]\n{text}"), [*PLACES, *settings]).file.split
+
+    grid = "grid: {model.hidden: [8, 16]}"
+    assert split(grid) == split("", "model.hidden=8,16") == "val"
+    assert split("") == split(grid, "split=test") == split(f"{grid}\nsplit: test") == "test"
+    assert split(grid, "model.hidden=16") == "test"  # The choice has been made.
+
+
+def test_a_control_keeps_its_own_setting_under_a_grid_and_names_keep_their_text(tmp_path):
+    text = "rows:\n- {name: 007, preset: fc-hsg, settings: {hsg.cross_entropy_weight: 0}}\n"
+    text += "- {preset: fc-hsg, against: [007], settings: {wandb.group: 007}}\n"
+    study = plan_study(study_file(tmp_path, text + "grid: {hsg.cross_entropy_weight: [1e-2, 1]}"), PLACES)
+    assert [(row.name, row.against) for row in study.file.rows] == [
+        ("007", []),
+        ("fc-hsg wandb.group=007 hsg.cross_entropy_weight=0.01", ["007"]),
+        ("fc-hsg wandb.group=007 hsg.cross_entropy_weight=1", ["007"]),
+    ]
+    assert [job.config.hsg.cross_entropy_weight for job in study.runs] == [0, 0.01, 1]
+
+
+def test_a_grid_reads_its_recipe_once(monkeypatch):
+    read = []
+    monkeypatch.setattr(
+        "experiments.studies.grid.layered", lambda *given: read.append(given) or layered(*given)
+    )
+    assert len(plan_study("fc-hsg", [*PLACES, "model.hidden=8,16,32", "seeds=0,1"]).runs) == 6
+    assert len(read) == 1
 
 
 @pytest.mark.parametrize(
@@ -160,7 +216,12 @@ def test_the_figure_shows_each_difference_keeps_names_as_text_and_replaces_only_
         write_tables(study, results)
         drawings.add(path.read_bytes())
     [drawing] = drawings
-    assert {"$a_1$ <b> − fc", "+1.2 (-0.4, +3.1)"} <= set(ElementTree.fromstring(drawing).itertext())
+    assert {
+        "$a_1$ <b> − fc †",
+        "+1.2 (-0.4, +3.1)",
+        "† compares single runs, and cannot judge the methods",
+    } <= set(ElementTree.fromstring(drawing).itertext())
+    assert "single runs leaves out some of the luck" in (tmp_path / "mine.md").read_text()
     path.write_text("<svg/>")
     with pytest.raises(ExperimentError, match="is not as a study wrote it"):
         write_tables(study, results)
@@ -189,8 +250,9 @@ def test_twins_train_their_cross_entropy_stage_once_to_the_same_end(guidecap, qu
     alone = RunFolder(trained("fc-hsg", "self_critical.kl=0.1"))
     ours, theirs = (torch.load(run.last("self_critical"))["state_dict"] for run in (second, alone))
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
-    own, taken = (json.loads(path.read_text()) for path in sorted(tmp_path.glob("records/*/cross_entropy-*")))
-    assert own == taken and own["stages"]["teacher"]["epochs"] == 1
+    own, taken = (json.loads(path.read_text()) for path in sorted(tmp_path.glob("records/*/self_critical-*")))
+    assert own["stages"]["cross_entropy"] == taken["stages"]["cross_entropy"]
+    assert taken["stages"]["teacher"]["epochs"] == 1
 
     shutil.rmtree(second.path / "self_critical")
     shutil.rmtree(first.path)
@@ -254,12 +316,15 @@ def test_a_row_meets_its_control_at_the_same_point_of_the_grid(tmp_path):
         ("presets: [fc]\nseed: 1", "Did you mean seeds"),
         ("presets: [fc]\nseeds: [1, 1]", "different numbers"),
         ("presets: [fc]\ngrid: {model.hiden: [1]}", "Did you mean model.hidden"),
+        (f"presets: [fc]\nseeds: [{THOUSAND}]\ngrid: {{model.hidden: [{THOUSAND}]}}", "the limit is 10,000"),
+        (f"presets: [fc]\nseeds: [{THOUSAND * 300}]", "over the limit of 1 MB"),
         ("presets: [fc]\ncolumns: [cider]", "no column cider"),
         ("rows: [{preset: fc-hsg, stage: teacher}]", "no teacher stage to score"),
         ("rows: [{preset: fc, seeds: []}]", "different numbers"),
         ("rows: [{preset: updown}, {preset: fc, against: [updwn]}]", "Did you mean updown"),
         ("rows: [{preset: fc, against: [fc]}]", "must name one other row"),
     ],
+    ids=lambda text: text[:50],
 )
 def test_a_wrong_study_is_refused(tmp_path, text, message):
     with pytest.raises(ExperimentError, match=message):

@@ -1,10 +1,13 @@
 import csv
+import importlib
 import json
+import re
 import shutil
 import sys
 from dataclasses import replace
 
 import pytest
+from PIL import Image
 
 from datamodules.dataset import Dataset
 from datamodules.preparation.pipeline import prepare
@@ -33,6 +36,16 @@ class Share(Metric):
     def per_image(self, corpus):
         captions = [text.split() for text in corpus.captions]
         return {"Share": [(words.count(self.signature), len(words)) for words in captions]}
+"""
+OWN_CODE = """
+from callbacks.self_critical_cider import cider_reward
+from lightning_modules.fc import Fc
+
+class Mine(Fc):
+    pass
+
+def reward(references):
+    return cider_reward(references)
 """
 ENOUGH_TO_SCORE = (
     "self_critical.epochs=0",
@@ -132,7 +145,8 @@ def test_a_record_of_something_else_is_neither_used_nor_replaced(guidecap, study
     assert "search.beam: 1 there, 2 here" in guidecap("study", *study, "search.beam=2").err
     assert json.loads(path.read_text()) == record
     for change, message in (
-        ({"dataset": {"captions": "others"}}, "other captions, splits or features"),
+        ({"dataset": {"captions": "others"}}, "too old to say whether it had the pictures"),
+        ({"dataset": {"digest": "other"}}, "other pictures, captions, splits or features"),
         ({"format_version": 99}, "from a newer guidecap"),
         ({"unheard_of": 1}, "is damaged"),
     ):
@@ -148,10 +162,120 @@ def test_finished_runs_are_scored_with_the_search_that_the_study_names(guidecap,
     assert record["settings"]["search.length_penalty"] == record["signature"]["length_penalty"] == 0.5
 
 
-def test_a_recorded_run_can_be_lengthened(guidecap, study):
+def test_a_recorded_run_can_be_lengthened_and_is_not_shown_until_it_is(guidecap, study):
     longer = [*study, "trainer.max_epochs=5"]
-    guidecap("study", *longer, "--tables-only")
+    assert "Plain has 0 of 2 seeds" in guidecap("study", *longer, "--tables-only").err
     assert len(to_do(longer)) == 3
+
+
+def test_a_stage_that_can_no_longer_grow_is_not_shown_as_longer(guidecap, trained, quick, tmp_path):
+    shutil.copytree(trained("fc"), tmp_path / "runs" / "fc" / "seed-0")
+    refused = guidecap("study", "fc", *quick, f"out={tmp_path}", "trainer.max_epochs=2")
+    assert "cross_entropy.epochs: 1 there, 2 here" in refused.err
+
+
+def test_records_are_not_reused_for_other_pictures_with_the_same_names(
+    guidecap, study, scenes_data, tmp_path
+):
+    shutil.rmtree(tmp_path / "runs")
+    pictures = shutil.copytree(scenes_data.parent / "images", tmp_path / "pictures")
+
+    def with_data(name):
+        captions = [scenes_data.parent / "captions.json"]
+        prepare(tmp_path / name, captions=captions, images=pictures, backbone="pixels", grid=2)
+        return guidecap("study", *study, f"data={tmp_path / name}")
+
+    assert "0 of 3 jobs to do" in with_data("same").err
+    path = min(pictures.iterdir())
+    Image.open(path).point(lambda value: 0).save(path)
+    assert "has other pictures" in with_data("black").err
+
+
+@pytest.fixture
+def own_code(tmp_path, monkeypatch):
+    """Writes a module of the user's, as though each command were a new process."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def write(text):
+        (tmp_path / "studied.py").write_text(text)
+        sys.modules.pop("studied", None)
+        importlib.invalidate_caches()
+
+    yield write
+    sys.modules.pop("studied", None)
+
+
+def test_an_edited_metric_scores_again(guidecap, study, own_code, tmp_path):
+    def share():
+        guidecap("study", *study, "--metrics=studied:Share=a")
+        return rows_of(tmp_path / "mine.csv")[1]["Share_mean"]
+
+    own_code(ARTICLES)
+    before = float(share())
+    own_code(ARTICLES.replace("len(words))", "2 * len(words))"))
+    assert 0 < float(share()) == pytest.approx(before / 2, abs=1e-3)
+    shutil.rmtree(tmp_path / "runs")
+    own_code(ARTICLES)
+    assert share() == ""
+
+
+@pytest.mark.parametrize("key", ["init", "cross_entropy.source", "method", "self_critical.reward"])
+def test_nothing_is_reused_once_its_source_or_code_has_changed(
+    guidecap, trained, quick, own_code, tmp_path, key
+):
+    source = shutil.copytree(trained("fc"), tmp_path / "source")
+    own_code(OWN_CODE)
+    settings = [
+        *quick,
+        f"{key}={ {'method': 'studied:Mine', 'self_critical.reward': 'studied:reward'}.get(key, source) }",
+    ]
+    assert guidecap("train", "fc", *settings, "out=runs/fc/seed-0").code == 0
+    command = ("study", "fc", *settings, "out=.", "records=records", "--metrics=cider")
+    done = guidecap(*command)
+    assert done.code == 0 and "0 of 1 jobs" in done.err, done.err
+
+    own_code(OWN_CODE + "SCALE = 2")
+    shutil.rmtree(source)
+    shutil.copytree(trained("fc", "seed=7"), source)
+    assert re.search(
+        rf"seed-0 is not the run .*\n  {key}: its content has changed", guidecap(*command, "seeds=0,1").err
+    )
+    shutil.rmtree("runs")
+    assert re.search(rf"json records another run .*\n  {key}: its", guidecap(*command).err)
+
+
+def test_images_that_trained_a_source_are_refused_at_once_or_left_out(
+    guidecap, trained, quick, scenes_data, tmp_path
+):
+    content = json.loads((scenes_data.parent / "captions.json").read_text())
+    for image in content["images"][:2]:
+        image["split"] = "test"
+    (tmp_path / "moved.json").write_text(json.dumps(content))
+    pictures, run = scenes_data.parent / "images", tmp_path / "runs" / "fc" / "seed-0"
+    prepare(tmp_path / "data", captions=[tmp_path / "moved.json"], images=pictures, backbone="pixels", grid=2)
+    settings = ["fc", *quick, f"data={tmp_path / 'data'}", f"init={trained('fc')}"]
+    for command in (["study"], ["submit", "--dry-run", "study"]):
+        assert "2 of the 12 test images" in guidecap(*command, *settings, f"out={tmp_path}").err
+    assert guidecap("train", *settings, f"out={run}").code == 0
+    done = guidecap("study", *settings, f"out={tmp_path}", f"records={tmp_path}", "unseen_only=true")
+    assert done.code == 0 and "that trained an init= model" in done.out, done.err
+    assert (
+        json.loads((tmp_path / "fc" / "self_critical-seed-0.json").read_text())["signature"]["images"] == 10
+    )
+
+    files = [image["filename"] for image in content["images"] if image["split"] == "test"]
+    (tmp_path / "file.json").write_text(json.dumps([{"image_id": file, "caption": "a"} for file in files]))
+    compared = guidecap("compare", tmp_path / "file.json", run, "--unseen-only", "--json")
+    assert [system["signature"]["images"] for system in json.loads(compared.out)["systems"]] == [10, 10]
+
+
+def test_records_of_two_sources_are_never_pooled(guidecap, study, tmp_path):
+    path = tmp_path / "records" / "fc" / "cross_entropy-seed-0.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"dataset": {"digest": "other"}}))
+    without_data = [argument for argument in study if not argument.startswith("data=")]
+    assert "different versions of data=" in guidecap("study", *without_data, "--tables-only").err
 
 
 def test_tables_with_nothing_to_read_leave_the_finished_ones(guidecap, study, tmp_path):
@@ -186,7 +310,7 @@ def test_a_users_metric_is_tested_as_compare_does_and_recorded(guidecap, study, 
     assert rows_of(tmp_path / "mine.csv")[1]["Share_mean"] == ""
 
 
-def test_a_dataset_is_known_by_its_content(scenes_data, tmp_path):
+def test_format_2_described_a_dataset_without_its_paths(scenes_data, tmp_path):
     def prepared(name, images, **options):
         captions = [scenes_data.parent / "captions.json"]
         prepare(
