@@ -20,9 +20,9 @@ from experiments.errors import ExperimentError
 from experiments.runs.borrowing import with_borrowed_settings
 from experiments.runs.folder import RunFolder
 from experiments.studies.command_line import CommandLine
+from experiments.studies.earlier import earlier_defaults, shares_across_seeds
 from experiments.studies.file import Row, read_study
 from experiments.studies.grid import Configs, crossed
-from experiments.studies.records import ResultRecord
 from experiments.studies.study import TWIN_SOURCE, Entry, Job, Study
 from lightning_modules.catalogue import captioning_stages
 
@@ -61,32 +61,9 @@ def plan_study(name: str, overrides: Sequence[str], needs_data: bool = True) -> 
     rows = crossed(file, configs)
     file = replace(file, rows=[row for row, _ in rows])
     study = _Planner(Study(name, file, data, out, records), configs).planned(rows)
-    if _was_begun_across_seeds(study):
+    if shares_across_seeds(study):
         return _Planner(Study(name, file, data, out, records, across_seeds=True), configs).planned(rows)
     return study
-
-
-def _was_begun_across_seeds(study: Study) -> bool:
-    """Release 0.1.0 gave every seed the early stages of seed 0. Such runs are never mixed with others."""
-    found: dict[bool, Path] = {}
-    for entry in (entry for row in study.entries for entry in row):
-        later = [job for job in entry.jobs if job.needs and job.config.seed]
-        if later and entry.record_file and entry.record_file.exists():
-            settings = ResultRecord.read(entry.record_file).settings
-            found |= {settings["across_seeds"]: entry.record_file} if settings.get("share") else {}
-        for job in (job for job in later if RunFolder.holds_run(job.out)):
-            assert job.needs
-            sources = {
-                Path(path).name for path in matching(RunFolder(job.out).settings(), ["*.source"]).values()
-            }
-            kinds = {job.needs.name: False, job.needs.name.rpartition("-seed-")[0]: True}
-            found |= {kinds[name]: job.out for name in sources & kinds.keys()}
-    if len(found) > 1:
-        raise ExperimentError(
-            f"{found[True]} shares its early stages with other seeds and {found[False]} does not, so they "
-            "cannot be in one table. Give another out= or records=."
-        )
-    return True in found
 
 
 class _Planner:
@@ -101,14 +78,17 @@ class _Planner:
         return replace(self.study, shared=list(self.shared.values()), runs=runs, entries=entries)
 
     def _entries(self, row: Row, given: Config) -> list[Entry]:
-        study, config = self.study, with_borrowed_settings(given)[0]
+        # A setting that the row would have had anyway stays out of the name, so the same run is found again.
+        study, usual = self.study, self.usual(row.preset)
+        changed = {key: value for key, value in sorted(row.settings.items()) if usual.get(key) != value}
+        system = _folder_name(row.preset, changed)
+        if earlier := earlier_defaults(study, system, given):
+            row, given = replace(row, settings=row.settings | earlier), overridden(given, earlier)
+        config = with_borrowed_settings(given)[0]
         stage = row.stage or stages_of(config)[-1]
         if stage not in captioning_stages(stages_of(config)):
             raise ExperimentError(f"{study.name}: {row.name} has no {stage} stage to score.")
-        # A setting that the row would have had anyway stays out of the name, so the same run is found again.
-        usual = self.usual(row.preset)
-        changed = {key: value for key, value in sorted(row.settings.items()) if usual.get(key) != value}
-        system, settings = _folder_name(row.preset, changed), settings_until(config, stage)
+        settings = settings_until(config, stage)
         early = None
         if study.file.share and not borrowed_stages(given):
             early = _early_stages(given, settings_until(given, stage) if given.init else settings)

@@ -289,7 +289,7 @@ def test_a_study_that_was_begun_with_one_teacher_for_all_seeds_goes_on_so(tmp_pa
 
     def begin(job, teacher):
         job.out.mkdir(parents=True)
-        settings = {"transformation.source": str(teacher.out)}
+        settings = {"transformation.source": str(teacher.out), "cross_entropy.source": None}
         RunFolder(job.out).write_record(RunRecord("id", "data", "", [], settings))
 
     new = planned()
@@ -300,6 +300,16 @@ def test_a_study_that_was_begun_with_one_teacher_for_all_seeds_goes_on_so(tmp_pa
     begin(new.runs[2], new.shared[2])
     with pytest.raises(ExperimentError, match=r"seed-1 shares its early stages .*seed-2 does not"):
         planned()
+
+
+def test_every_seed_of_a_row_that_the_release_began_keeps_its_defaults(tmp_path):
+    folder = RunFolder(tmp_path / "runs" / "ltg-soft-attention" / "seed-0")
+    folder.path.mkdir(parents=True)
+    settings = {"method": "ltg-soft-attention", "ltg.words": 1000}
+    folder.write_record(RunRecord("id", "data", "", [], settings, [{"code": {"version": "0.1.0"}}]))
+    study = plan_study("ltg-soft-attention,ltg-review-net", ["data=data", f"out={tmp_path}", "seeds=1"])
+    assert [resolve(job.train[1], job.train[2:]).ltg.start for job in study.runs] == ["random", "attributes"]
+    assert study.runs[0].out == folder.path.with_name("seed-1")
 
 
 def test_a_row_meets_its_control_at_the_same_point_of_the_grid(tmp_path):
