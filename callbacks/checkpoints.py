@@ -73,7 +73,9 @@ class StageCheckpoints(Checkpoint):
         score = trainer.callback_metrics[name].item()
         if not math.isfinite(score):
             raise Diverged(f"{name} is not finite at step {trainer.global_step}")
-        if self.best is None or (score > self.best.score if mode == "max" else score < self.best.score):
+        best = self.best and self.best.score
+        # A CIDEr that stays at 0, as that of one image does, tells no epochs apart: the latest is kept.
+        if best is None or (score > best or score == best == 0 if mode == "max" else score < best):
             self.best = Best(score, epoch_number(trainer))
             self._save(trainer, self.best_path, weights_only=True, storage_options={BEST: tuple(self.best)})
 

@@ -17,6 +17,7 @@ from datamodules.io.paths import user_path
 from datamodules.store.index import DIGEST, INDEX_ROW, fingerprint_of
 from datamodules.store.manifest import IMAGES, INDEX, MANIFEST, PICTURES, Manifest, checksum_of, damaged
 from datamodules.store.reader import ShardReader, reader_of
+from datamodules.tokenizers import TOKENIZERS
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +26,11 @@ class ImageRecord:
     file: str  # Relative to the image folder.
     split: str
     captions: tuple[str, ...]  # Empty for an image that is only to be captioned.
-    tokenised: tuple[str, ...]  # Each caption's cleaned words, joined by spaces.
+    tokenised: tuple[str, ...]  # Each caption's words by the `letters` tokenizer, joined by spaces.
+
+    def words(self, tokenizer: str) -> tuple[str, ...]:
+        """Each caption's words, joined by spaces."""
+        return self.tokenised if tokenizer == "letters" else tuple(map(TOKENIZERS[tokenizer], self.captions))
 
 
 class Dataset:

@@ -1,5 +1,6 @@
 """The DataModule: a prepared dataset's train, val and test splits as batches."""
 
+import logging
 from collections.abc import Callable, Container, Iterable, Sequence
 from inspect import signature
 from pathlib import Path
@@ -16,9 +17,13 @@ from datamodules.errors import DataError
 from datamodules.io.paths import user_path
 from datamodules.loading.sampler import BatchPlan, TrainingSampler, evaluation_plans
 from datamodules.loading.worker_signals import LeaveSignalsToParent, start_method
+from datamodules.lost_text import cut_captions, dropped_numbers
 from datamodules.origin import Origin
+from datamodules.tokenizers import TOKENIZERS, scorers_words
 from datamodules.trained_pictures import TrainedPictures
 from datamodules.vocabulary import UNKNOWN, References, Vocabulary
+
+log = logging.getLogger(__name__)
 
 
 class _Split(torch.utils.data.Dataset[Batch]):
@@ -29,6 +34,7 @@ class _Split(torch.utils.data.Dataset[Batch]):
         dataset: Dataset,
         name: str,
         vocabulary: Vocabulary,
+        tokenizer: str,
         max_length: int,
         left_out: Container[int] = (),
     ) -> None:
@@ -37,7 +43,7 @@ class _Split(torch.utils.data.Dataset[Batch]):
         self.indices = np.array([i for i in _captioned(dataset, name) if i not in left_out], np.int64)
         if not len(self.indices):
             raise DataError(f"{dataset.path} has no captioned images in its {name} split, which is needed.")
-        self.references = vocabulary.encode([dataset.images[i].tokenised for i in self.indices])
+        self.references = vocabulary.encode([dataset.images[i].words(tokenizer) for i in self.indices])
         self.ended = self.references.with_end()
         self.first_caption = np.cumsum(self.ended.captions_per_image) - self.ended.captions_per_image
         self.first_word = np.cumsum(self.ended.caption_lengths) - self.ended.caption_lengths
@@ -85,30 +91,42 @@ class KarpathyDataModule(LightningDataModule):
         max_validation_batches: float | None = None,
         reshuffle: bool = True,
         more_words: Sequence[str] = (),
+        tokenizer: str = "words",
     ) -> None:
         super().__init__()
+        if tokenizer not in TOKENIZERS:
+            raise DataError(f"tokenizer must be {' or '.join(TOKENIZERS)}, not {tokenizer!r}.")
         self.batch_size, self.evaluation_batch_size = batch_size, evaluation_batch_size
         self.max_training_batches, self.max_validation_batches = max_training_batches, max_validation_batches
         self.max_length, self.restval, self.seed, self.workers = max_length, restval, seed, workers
-        self.min_count, self.reshuffle = min_count, reshuffle
+        self.min_count, self.reshuffle, self.tokenizer = min_count, reshuffle, tokenizer
         self.dataset = Dataset(user_path(path))
         training = (self.dataset.images[index] for index in self.dataset.indices("train"))
         own = Vocabulary.from_captions(
-            (caption for image in training for caption in image.tokenised), min_count
+            (caption for image in training for caption in image.words(tokenizer)), min_count
         )
-        self.vocabulary = Vocabulary([*own.words, *(word for word in more_words if word not in own)])
+        self.vocabulary = Vocabulary(
+            [*own.words, *(word for word in more_words if word not in own)], tokenizer
+        )
         if not self.vocabulary.words:
             raise DataError(
                 f"No word occurs {min_count} times in the training captions of {path}. "
                 "Lower captions.min_count or prepare more images."
             )
         self._splits: dict[str, _Split] = {}
+        self._said_what_is_lost = False
         self.left_out: set[int] | None = None  # indices in the dataset, once `leave_out` has chosen them
         # Not save_hyperparameters, which would also take a subclass's, and those may not be plain values.
         self.hparams.update(path=str(self.dataset.path), more_words=list(more_words), **self._options())
 
     def setup(self, stage: str) -> None:
         self.hparams.update(self._options())  # Each stage of a run sets its own.
+        if stage == "fit" and self.trainer and self.trainer.is_global_zero and not self._said_what_is_lost:
+            self._said_what_is_lost, split = True, self._split("train")
+            cleaned = [self.dataset.images[i] for i in split.indices] if self.tokenizer == "letters" else []
+            cut = cut_captions(split.references.caption_lengths, self.max_length)
+            for sentence in filter(None, (cut, dropped_numbers(cleaned))):
+                log.warning(sentence)
 
     def _options(self) -> dict[str, Any]:
         names = signature(KarpathyDataModule).parameters.keys() - {"path", "more_words"}
@@ -118,7 +136,8 @@ class KarpathyDataModule(LightningDataModule):
     def origin(self) -> Origin:
         manifest, words = self.dataset.manifest, self.vocabulary.words
         path, pictures = str(self.dataset.path), TrainedPictures.of(self.dataset).to_text()
-        return Origin(path, self.min_count, words, manifest.fingerprint, manifest.extractor, pictures)
+        features = manifest.fingerprint, manifest.extractor
+        return Origin(path, self.min_count, words, *features, pictures, self.tokenizer)
 
     def leaked(self, split: str, trained: TrainedPictures) -> tuple[list[int], int]:
         """Those of a held-out split's captioned images that have trained a model, and how many it has."""
@@ -135,6 +154,10 @@ class KarpathyDataModule(LightningDataModule):
     def references(self, split: str) -> References:
         """Whole captions, in the order of `Batch.positions`."""
         return self._split(split).references
+
+    def scored_references(self, split: str) -> list[list[str]]:
+        """The same captions in the scorer's words, which need not be the model's."""
+        return [scorers_words(self.dataset.images[index].captions) for index in self._split(split).indices]
 
     def sample_images(self, split: str, count: int) -> Images:
         """Up to `count` images, evenly spaced through a split."""
@@ -190,7 +213,7 @@ class KarpathyDataModule(LightningDataModule):
     def _split(self, name: str) -> _Split:
         if name not in self._splits:
             self._splits[name] = _Split(
-                self.dataset, name, self.vocabulary, self.max_length, self.left_out or ()
+                self.dataset, name, self.vocabulary, self.tokenizer, self.max_length, self.left_out or ()
             )
         return self._splits[name]
 

@@ -13,3 +13,4 @@ class Origin:
     extractor: dict[str, Any] | None
     # The `TrainedPictures` of the model and its sources, as text. Older models have none.
     trained_on: str | None = field(default=None, repr=False)
+    tokenizer: str = "words"

@@ -7,6 +7,8 @@ from typing import Self
 
 import numpy as np
 
+from datamodules.tokenizers import TOKENIZERS
+
 END = 0  # Ends a caption, and is also the input from which a decoder predicts the first word.
 UNKNOWN = 1
 FIRST_WORD = 2
@@ -31,8 +33,8 @@ class References:
 class Vocabulary:
     """The end token, the unknown token, then the words from the most frequent down."""
 
-    def __init__(self, words: Sequence[str]) -> None:
-        self.words = list(words)
+    def __init__(self, words: Sequence[str], tokenizer: str = "words") -> None:
+        self.words, self.tokenise = list(words), TOKENIZERS[tokenizer]
         self._tokens = ["<end>", "<unk>", *words]
         self._ids = {word: index for index, word in enumerate(words, start=FIRST_WORD)}
 

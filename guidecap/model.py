@@ -12,7 +12,6 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from datamodules.batch import Images
-from datamodules.captions.cleaning import clean
 from datamodules.errors import DataError
 from datamodules.features.extractor import Extractor
 from datamodules.features.extractors import load_extractor
@@ -67,13 +66,13 @@ class Model:
     @checked
     def log_probability(self, image: Input, caption: str) -> float:
         """Of the whole caption and its end, read as training captions are."""
-        return log_probabilities(self._trained, self._features([image]), [[_tokenised(caption)]])[0][0]
+        return log_probabilities(self._trained, self._features([image]), [[self._tokenised(caption)]])[0][0]
 
     @checked
     def explain(self, image: Input, caption: str | None = None) -> Explanation:
         """Each word's log-probability and attention, for `caption` or by default the model's own."""
         features = self._features([image])
-        words = self.caption(features[0]) if caption is None else _tokenised(caption)
+        words = self.caption(features[0]) if caption is None else self._tokenised(caption)
         return explain(self._trained, features, [words])[0]
 
     @checked
@@ -99,6 +98,14 @@ class Model:
                 features = self._features(images[start : start + size])
                 yield features, describe([self._trained], Images.stack(features), chosen)
                 progress.advance(len(features))
+
+    def _tokenised(self, caption: str) -> str:
+        if len(caption) > MAX_CAPTION_CHARACTERS:
+            raise DataError(
+                f"A caption can have {MAX_CAPTION_CHARACTERS:,} characters, not {len(caption):,}."
+            )
+        parts = map(self._trained.vocabulary.tokenise, caption.split(UNKNOWN_WORD))
+        return f" {UNKNOWN_WORD} ".join(parts).strip()
 
     def _features(self, images: Sequence[Input]) -> list[Features]:
         pictures = [_opened(image) for image in images if isinstance(image, Picture)]
@@ -147,12 +154,6 @@ def _is_one(images: Any) -> bool:
     if isinstance(images, np.ndarray | Tensor):
         return images.ndim <= 2
     return isinstance(images, Input | bytes | Mapping) or not isinstance(images, Iterable)
-
-
-def _tokenised(caption: str) -> str:
-    if len(caption) > MAX_CAPTION_CHARACTERS:
-        raise DataError(f"A caption can have {MAX_CAPTION_CHARACTERS:,} characters, not {len(caption):,}.")
-    return f" {UNKNOWN_WORD} ".join(map(clean, caption.split(UNKNOWN_WORD))).strip()
 
 
 def _opened(image: Picture) -> Image.Image:

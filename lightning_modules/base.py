@@ -245,14 +245,15 @@ class CaptioningModule(SelfContainedModule):
                     f"The DataModule's features are {width} wide, and this module reads "
                     f"{self.shape.region_width}. Prepare the images as its training set was."
                 )
-            if stage != "predict" and data.vocabulary.words != self.origin.words:
+            own = self.origin.words, self.origin.tokenizer
+            if stage != "predict" and (data.vocabulary.words, data.tokenizer) != own:
                 raise ValueError(
                     "The DataModule's vocabulary is not the one that this module was made for. Give it the "
-                    "same min_count, and more_words=module.origin.words."
+                    f"same min_count, tokenizer={self.origin.tokenizer!r} and more_words=module.origin.words."
                 )
         if self.origin and stage != "predict":
             split = self._scored_split = "test" if stage == "test" else "val"
-            self.cider[split] = CiderMetric(self.data.references(split))
+            self.cider[split] = self._cider_of(split)
         if self.origin and stage == "fit":
             self._unigram = Unigram(self.data.references("train"), self.shape.vocabulary_size)
 
@@ -279,7 +280,7 @@ class CaptioningModule(SelfContainedModule):
         if not self.origin:
             raise TypeError("Captions need a vocabulary: make the module with DataShape.of(datamodule).")
         vocabulary, images = (
-            Vocabulary(self.origin.words),
+            Vocabulary(self.origin.words, self.origin.tokenizer),
             batch.images if isinstance(batch, Batch) else batch,
         )
         decoded = self.search(self(images), self.shape.max_length, vocabulary)
@@ -316,7 +317,7 @@ class CaptioningModule(SelfContainedModule):
         if batch.split not in (None, self._scored_split):  # A user's own loader may serve any split.
             self._scored_split = batch.split
             with torch.inference_mode(False):
-                self.cider[split] = CiderMetric(self.data.references(str(batch.split))).to(self.device)
+                self.cider[split] = self._cider_of(str(batch.split)).to(self.device)
         cider = self.cider[split]
         assert isinstance(cider, CiderMetric)
         cider.update(tokens, batch.positions)
@@ -324,6 +325,9 @@ class CaptioningModule(SelfContainedModule):
         name = "cider" if self.is_captioning else f"{self.stage}_cider"
         self.log(f"{split}/{name}", cider, batch_size=1, metric_attribute=f"cider.{split}")
         return tokens[:, 0]
+
+    def _cider_of(self, split: str) -> CiderMetric:
+        return CiderMetric(self.data.scored_references(split), self.data.vocabulary.words)
 
     def _log_checks(self, checks: Checks, repeated: bool) -> None:
         for name, (total, count) in checks.items():
@@ -349,5 +353,6 @@ class CaptioningModule(SelfContainedModule):
             min_count=self.origin.min_count,
             max_length=self.shape.max_length,
             more_words=self.origin.words,
+            tokenizer=self.origin.tokenizer,
         )
         return self._own_data

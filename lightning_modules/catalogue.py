@@ -50,10 +50,10 @@ class BuiltInSections:
 
 
 # Format 1 of a run records these. A built-in key that came later is recorded only when it is not at its
-# default, so that the same run has the same settings, whichever release made it. The exception is
-# `ltg.start`: a run that lacks it had another value than today's default.
+# default, so that the same run has the same settings, whichever release made it. The exceptions are
+# `captions.tokenizer` and `ltg.start`: a run that lacks them had other values than today's defaults.
 ALWAYS_RECORDED = {
-    "captions": "min_count max_length",
+    "captions": "min_count max_length tokenizer",
     "model": "embedding hidden attention dropout init_range standardise",
     "review": "steps shared",
     "ltg": "words weight use_regions use_attributes folds start",

@@ -44,7 +44,8 @@ class Header:
     @property
     def origin(self) -> Origin:
         path, min_count = self.config.get("data", ""), self.config["captions.min_count"]
-        return Origin(path, min_count, self.words, self.fingerprint, self.extractor, self.trained_on)
+        features, tokenizer = (self.fingerprint, self.extractor), self.config["captions.tokenizer"]
+        return Origin(path, min_count, self.words, *features, self.trained_on, tokenizer)
 
 
 class SelfContainedModule(LightningModule, metaclass=KeepsHyperParameters):
@@ -149,6 +150,7 @@ class SelfContainedModule(LightningModule, metaclass=KeepsHyperParameters):
         settings = {
             "method": next((method for method, place in METHODS.items() if place == name), name),
             "data": origin.path,
+            "captions.tokenizer": origin.tokenizer,
             "captions.min_count": origin.min_count,
             "captions.max_length": self.shape.max_length,
             "self_critical.reward": self.reward_name,

@@ -5,9 +5,7 @@ from typing import Any
 
 def migrated(settings: dict[str, Any]) -> dict[str, Any]:
     """Adds the keys that came later, where their defaults are not what the model was trained with."""
-    method = str(settings.get("method"))
-    if "ltg.words" in settings and (
-        "ltg" in method or ":" in method
-    ):  # The MIL controls have no guiding network.
-        return settings | {"ltg.start": settings.get("ltg.start", "random")}
-    return settings
+    earlier, method = {"captions.tokenizer": "letters"}, str(settings.get("method"))
+    if "ltg.words" in settings and ("ltg" in method or ":" in method):  # The MIL controls never read it.
+        earlier["ltg.start"] = "random"
+    return settings | {key: value for key, value in earlier.items() if key not in settings}

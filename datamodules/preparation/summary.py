@@ -22,7 +22,7 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
     manifest = dataset.manifest
     captions: dict[str, list[str]] = {split: [] for split in SPLITS if split in manifest.splits}
     for image in dataset.images:
-        captions[image.split] += image.tokenised
+        captions[image.split] += image.words("words")
     vocabulary = Vocabulary.from_captions(captions.get("train", []) + captions.get("restval", []), MIN_COUNT)
     lengths = [len(caption.split()) for split in captions.values() for caption in split]
     return {

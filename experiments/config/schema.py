@@ -60,8 +60,10 @@ class SelfCriticalConfig(StageOptions):
 class CaptionsConfig:
     min_count: int = 5
     max_length: int = 20
+    tokenizer: str = "words"
 
     def __post_init__(self) -> None:
+        one_of(self, "tokenizer", "words", "letters")
         at_least(self, 1, "min_count")
         between(self, 2, MAX_CAPTION_TOKENS, "max_length")
 

@@ -15,6 +15,7 @@ from experiments.evaluation.loading import TrainedModel
 from experiments.runs.memory import pictures_behind
 from experiments.runs.model_sources import is_export
 from lightning_modules.base import CaptioningModule
+from lightning_modules.cider_metric import TextCider
 from lightning_modules.diagnosis.measuring import Diagnosis, Probe
 
 FORMAT = 1
@@ -34,6 +35,7 @@ def diagnose(
     path = dataset_for([model], run or model.path, data).path
     splits = KarpathyDataModule(
         path,
+        tokenizer=captions.tokenizer,
         min_count=captions.min_count,
         max_length=captions.max_length,
         more_words=model.header.words if model.config.init else (),
@@ -54,7 +56,8 @@ def diagnose(
     train, val = (splits.sample_batches(split, images) for split in ("train", "val"))
     if sum(len(batch.positions) for batch in val) < 2:
         raise ExperimentError(f"{path} has one validation image, and a diagnosis needs two to compare.")
-    probe = Probe(_Seen(module, train, training=True), _Seen(module, val), splits.references("val"))
+    cider = TextCider(splits.scored_references("val"), splits.vocabulary.words)
+    probe = Probe(_Seen(module, train, training=True), _Seen(module, val), cider)
     with torch.no_grad(), torch.random.fork_rng([] if module.device.type == "cpu" else [module.device]):
         torch.manual_seed(0)
         return module.diagnose(probe)

@@ -92,7 +92,7 @@ def load_model(
         path,
         header,
         config,
-        Vocabulary(header.words),
+        Vocabulary(header.words, config.captions.tokenizer),
         module,
         _trained_until(path, header.stage, steps, config),
     )

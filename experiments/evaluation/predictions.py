@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from caption_metrics.errors import ScoringError
-from datamodules.captions.cleaning import clean
 from datamodules.captions.fields import Described, FieldsError
 from datamodules.captions.json_files import parse_json
 from datamodules.captions.markers import marker_remover
@@ -18,6 +17,7 @@ from datamodules.captions.records import parse_id
 from datamodules.captions.separators import NONE
 from datamodules.errors import DataError
 from datamodules.io.text_files import read_text
+from datamodules.tokenizers import TOKENIZERS
 from experiments.errors import ExperimentError
 from experiments.evaluation.prediction_fields import OUTPUT_NAME
 
@@ -88,7 +88,9 @@ def _is_ours(content: bytes) -> bool:
     try:
         for entry in (entries := json.loads(content)):
             caption = entry["caption"].replace("<unk>", "unk")
-            if caption.replace(" ", "") != clean(caption).replace(" ", ""):
+            if all(
+                caption.replace(" ", "") != each(caption).replace(" ", "") for each in TOKENIZERS.values()
+            ):
                 return False
             candidates.setdefault(entry["image_id"], []).append(entry["caption"])
         return entries == as_results(candidates)

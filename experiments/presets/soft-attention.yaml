@@ -33,3 +33,6 @@ cross_entropy:
   patience: 5  # [ours]
 search:
   beam: 3  # [paper]
+sizes:
+  paper:
+    captions: {tokenizer: letters}  # [paper]

@@ -108,7 +108,9 @@ def _explanations(run: ComparedRun, dataset: Dataset, captions: dict[str, str]) 
     index_of, ids = {str(image.id): index for index, image in enumerate(dataset.images)}, list(captions)
     for start in range(0, len(ids), BATCH_SIZE):
         batch = ids[start : start + BATCH_SIZE]
-        references = [dataset.images[index_of[id]].tokenised or [""] for id in batch]
+        references = [
+            dataset.images[index_of[id]].words(model.config.captions.tokenizer) or [""] for id in batch
+        ]
         yield from explain(
             model,
             [dataset.features(index_of[id]) for id in batch],

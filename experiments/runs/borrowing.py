@@ -19,6 +19,7 @@ from experiments.config.shaping import (
     without,
 )
 from experiments.errors import ExperimentError
+from experiments.runs.earlier_defaults import earlier_defaults
 from experiments.runs.folder import RunFolder
 from experiments.runs.identity import weights_digest
 from experiments.runs.ingredients import after
@@ -50,6 +51,16 @@ def with_borrowed_settings(config: Config) -> tuple[Config, Flat]:
         if not (taken or source.holds_run(source.path)):
             continue  # A study may be about to train it.
         trained_with = (folder if taken else source).record().trained_with
+        # A default that has changed since the source was trained is no conflict: the source's stands.
+        earlier = earlier_defaults(config)
+        config = changed(
+            config,
+            {
+                key: value
+                for key, value in read_in(earlier, config.method, [stage]).items()
+                if trained_with.get(key) == value and shapes_the_network(key, config.method)
+            },
+        )
         recorded |= {key: value for key, value in trained_with.items() if key.startswith(f"{stage}.")}
         ours, carried, conflicts = flat_config(config), {}, ""
         # A trainer key that shapes nothing, such as the devices, is never recorded, so no default is implied.

@@ -1,22 +1,34 @@
-"""A run that release 0.1.0 began goes on with that release's defaults, so its command still resumes it."""
+"""What release 0.1.0 began goes on with that release's defaults, so that its command still resumes it."""
 
-from experiments.config.keys import changed
+from typing import Any
+
+from experiments.config.keys import Flat, changed, flat_config
 from experiments.config.schema import Config
 from experiments.runs.folder import RunFolder
 
-RELEASE = "0.1.0"
-DEFAULTS = {  # Those that a preset has changed since.
-    "ltg.start": "random",
-    "model.init_range": 0.1,
-    "model.lstm_init_range": None,
-    "attributes.epochs": 10,
-    "cross_entropy.optimiser": "adagrad",
-}
+
+def is_earlier(code: dict[str, Any]) -> bool:
+    """`code` is a launch's."""
+    return bool(code["version"] == "0.1.0")
+
+
+def begun_earlier(folder: RunFolder) -> bool:
+    return RunFolder.holds_run(folder.path) and is_earlier(folder.record().launches[0]["code"])
+
+
+def earlier_defaults(config: Config) -> Flat:
+    """The values that its preset had then, for the keys that the user has not given."""
+    today, earlier = flat_config(config), dict[str, Any]({"captions.tokenizer": "letters"})
+    if "ltg" in config.method or ":" in config.method:
+        earlier["ltg.start"] = "random"
+    if today["attributes.epochs"] == 50:
+        earlier["attributes.epochs"] = 10
+    if today["cross_entropy.optimiser"] == {"adagrad": {"initial_accumulator_value": 1e-4}}:
+        earlier["cross_entropy.optimiser"] = "adagrad"
+    if today["model.lstm_init_range"] and "model.lstm_init_range" not in config.given:
+        earlier |= {"model.init_range": today["model.lstm_init_range"], "model.lstm_init_range": None}
+    return {key: value for key, value in earlier.items() if key not in config.given}
 
 
 def with_earlier_defaults(config: Config, folder: RunFolder) -> Config:
-    if not RunFolder.holds_run(folder.path) or folder.record().launches[0]["code"]["version"] != RELEASE:
-        return config
-    trained_with = folder.record().trained_with
-    kept = {key: value for key, value in DEFAULTS.items() if trained_with.get(key) == value}
-    return changed(config, {key: value for key, value in kept.items() if key not in config.given})
+    return changed(config, earlier_defaults(config)) if begun_earlier(folder) else config

@@ -14,6 +14,7 @@ from typing import Any
 
 log = logging.getLogger(__name__)
 
+VERSION = "0.2.0.dev0"  # Here, because an editable install's metadata stays as it was when the code changes.
 SUBMITTED_CODE = "GUIDECAP_SUBMITTED_CODE"  # Set by a job's script.
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("guidecap", "experiments", "callbacks", "lightning_modules", "datamodules", "caption_metrics")
@@ -27,7 +28,7 @@ def code_version() -> dict[str, str | None]:
         for path in sorted((ROOT / package).rglob("*")):
             if path.suffix in (".py", ".yaml"):
                 digest.update(path.relative_to(ROOT).as_posix().encode() + path.read_bytes())
-    return {"version": version("guidecap"), "commit": _commit(), "digest": digest.hexdigest()[:12]}
+    return {"version": VERSION, "commit": _commit(), "digest": digest.hexdigest()[:12]}
 
 
 def describe_launch() -> dict[str, Any]:

@@ -16,7 +16,7 @@ from datamodules.store.manifest import MANIFEST, Manifest
 from datamodules.store.shards import parse_shard
 from experiments.config.paths import with_full_paths
 from experiments.config.recipes import resolve
-from experiments.config.schema import CaptionsConfig, Config, TrainerConfig
+from experiments.config.schema import Config
 from experiments.config.shaping import borrowed_stages
 from experiments.errors import ExperimentError
 from experiments.launch.devices import check_counts
@@ -28,6 +28,7 @@ from experiments.slurm.resources import Resources
 from experiments.studies.plan import plan_study
 from experiments.studies.results import check_held_out
 from experiments.studies.study import Job as StudyRun
+from experiments.training.plan import check_length
 from lightning_modules.options import StageOptions
 
 log = logging.getLogger(__name__)
@@ -191,15 +192,14 @@ class _Checker:
             return True
         to_do = stages_to_do(RunFolder(_absolute(config.out)), config, Manifest.read(data).fingerprint)
         for stage in set(to_do) - set(borrowed_stages(config)):
-            self._check_batches(data, config.captions, config.stage(stage), config.trainer)
+            self._check_batches(data, config, config.stage(stage))
         return bool(to_do)
 
-    def _check_batches(
-        self, data: Path, captions: CaptionsConfig, options: StageOptions, trainer: TrainerConfig
-    ) -> None:
-        accumulate = trainer.accumulate_grad_batches
-        if (key := (options.batch_size, options.restval, accumulate)) not in self._fitting:
-            module = KarpathyDataModule(data, min_count=captions.min_count)
+    def _check_batches(self, data: Path, config: Config, options: StageOptions) -> None:
+        accumulate, captions = config.trainer.accumulate_grad_batches, config.captions
+        if (key := (options.batch_size, options.restval, accumulate, str(captions))) not in self._fitting:
+            module = KarpathyDataModule(data, min_count=captions.min_count, tokenizer=captions.tokenizer)
+            check_length(module, config)
             module.batch_size, module.restval = options.batch_size, options.restval
             module.check(self.resources.tasks_per_node * self.resources.nodes, accumulate)
             self._fitting.add(key)

@@ -10,6 +10,7 @@ from pytorch_lightning.callbacks import WeightAveraging
 from datamodules.io.paths import user_path
 from datamodules.karpathy import KarpathyDataModule
 from datamodules.loading.staging import stage_dataset
+from datamodules.lost_text import cut_captions, cuts_too_many
 from datamodules.trained_pictures import TrainedPictures
 from experiments.config.methods import build_module, build_named, stages_of
 from experiments.config.paths import check_name, with_full_paths
@@ -62,6 +63,7 @@ class Plan:
         for stage in self.folder.record().stages if self.folder.holds_run(self.folder.path) else ():
             self.folder.check_whole(stage)
         self.pictures = self._hold_out() if to_do else TrainedPictures()
+        check_length(self.data, config)
         for stage in set(to_do) - set(self.sources):
             options = config.stage(stage)
             self.data.batch_size, self.data.restval = options.batch_size, options.restval
@@ -139,6 +141,15 @@ class Plan:
         return module
 
 
+def check_length(data: KarpathyDataModule, config: Config) -> None:
+    """Refuses a preset's caption length for captions of another kind, unless the run has begun with it."""
+    if "captions.max_length" in config.given or RunFolder.holds_run(config.out):
+        return
+    lengths, limit = data.references("train").caption_lengths, config.captions.max_length
+    if cuts_too_many(lengths, limit):
+        raise ExperimentError(f"The preset's {cut_captions(lengths, limit)} Give that, or another length.")
+
+
 def _datamodule(
     path: Path,
     captions: CaptionsConfig,
@@ -152,6 +163,7 @@ def _datamodule(
     return KarpathyDataModule(
         path,
         evaluation_batch_size=loader.evaluation_batch_size,
+        tokenizer=captions.tokenizer,
         min_count=captions.min_count,
         max_length=captions.max_length,
         workers=usual_workers if loader.workers is None else loader.workers,

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING
 
-from datamodules.captions.cleaning import clean
 from datamodules.checks import check_range, check_type
 from datamodules.limits import MAX_CAPTIONS_PER_IMAGE
 
@@ -54,8 +53,8 @@ class Search:
             raise ValueError(f"diversity must be from 0 to {MAX_DIVERSITY}")
         if self.groups == 1 and self.diversity != DIVERSITY:
             raise ValueError("diversity applies only with two groups or more")
-        if self.prefix.strip() and not clean(self.prefix):
-            raise ValueError(f"the prefix {self.prefix!r} has no letters, and captions have nothing else")
+        if self.prefix.strip() and not any(map(str.isalnum, self.prefix)):
+            raise ValueError(f"the prefix {self.prefix!r} has no letters or digits, so it has no words")
 
     def batch_size(self, usual: int) -> int:
         """Fewer images at once for a wide beam or many samples, so that memory stays bounded."""
@@ -63,10 +62,12 @@ class Search:
 
     def prefix_tokens(self, vocabulary: "Vocabulary | None", max_length: int) -> tuple[int, ...]:
         """The prefix, cleaned as the training captions were. Raises ValueError if the model cannot say it."""
-        if not (words := clean(self.prefix).split()):
+        if not self.prefix.strip():
             return ()
         if vocabulary is None:
             raise ValueError("a prefix needs the model's vocabulary")
+        if not (words := vocabulary.tokenise(self.prefix).split()):
+            raise ValueError(f"the prefix {self.prefix!r} has no letters, and this model writes nothing else")
         if unknown := [word for word in words if word not in vocabulary]:
             raise ValueError(f"the prefix has words that the model does not know: {', '.join(unknown)}")
         if len(words) >= max_length:

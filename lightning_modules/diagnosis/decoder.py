@@ -2,9 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from caption_metrics.cider import CiderD
 from datamodules.batch import Batch
-from datamodules.vocabulary import END
 from lightning_modules.decoding.rules import Rules
 from lightning_modules.decoding.sampling import generate
 from lightning_modules.diagnosis.measuring import Checks, Diagnosis, Mean, Probe, measure, nll
@@ -16,13 +14,12 @@ SAMPLES = 5
 
 
 def diagnose_decoder(module: "CaptioningModule", probe: Probe) -> Diagnosis:
-    human = probe.references
-    cider = CiderD(human.words, human.caption_lengths, human.captions_per_image).to(module.device)
+    cider = probe.cider.to(module.device)
 
     def checks(batch: Batch) -> Checks:
         reading, rules = module.captioner(batch.images), Rules(min_words=1)
         tokens = generate(reading, module.shape.max_length, samples=SAMPLES, greedy=True, rules=rules).tokens
-        scores = cider(tokens, (tokens != END).sum(dim=2), batch.positions)
+        scores = cider(tokens, batch.positions)
         return {
             "nll": nll(reading, batch),
             "greedy_cider": Mean(scores[:, -1].sum(), len(scores)),

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from datamodules.batch import Batch, Captions
-from datamodules.vocabulary import References
 from lightning_modules.blocks.captioner import Reading
+from lightning_modules.cider_metric import TextCider
 
 Figure = float | list[float] | dict[str, float]
 
@@ -28,7 +28,7 @@ class Probe(NamedTuple):
 
     train: Iterable[Batch]
     val: Iterable[Batch]
-    references: References  # of the validation images
+    cider: TextCider  # against the validation images' captions
 
 
 class Diagnosis(NamedTuple):

@@ -4,10 +4,11 @@ import pytest
 import torch
 
 from datamodules.vocabulary import END, FIRST_WORD
+from lightning_modules.cider_metric import TextCider
 from lightning_modules.diagnosis.measuring import Probe
 from lightning_modules.options import DataShape, HsgOptions, LtgOptions
 from tests.lightning_modules import equations
-from tests.lightning_modules.generated import CAPTIONS, SHAPE, batch_of, build, references_of
+from tests.lightning_modules.generated import CAPTIONS, SHAPE, batch_of, build
 
 pytestmark = pytest.mark.usefixtures("no_gradients")
 
@@ -26,7 +27,9 @@ def diagnosed(module, *parts, train=None, shape=SHAPE):
 
     parts = parts or [CAPTIONS]
     val = [seen(part) for part in parts]
-    return module.eval().diagnose(Probe([seen(train)] if train else val, val, references_of(parts[0])))
+    words = [f"w{token}" for token in range(FIRST_WORD, shape.vocabulary_size)]
+    texts = [[" ".join(f"w{token}" for token in each if token != END) for each in own] for own in parts[0]]
+    return module.eval().diagnose(Probe([seen(train)] if train else val, val, TextCider(texts, words)))
 
 
 def test_the_teachers_figures_are_means_over_captions_however_they_are_batched():

@@ -1,0 +1,34 @@
+"""What a model's caption settings take out of its training captions."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from datamodules.dataset import ImageRecord
+
+MOST_CUT = 0.25  # A preset's length cuts the odd long caption. Past this share, the length is wrong.
+
+
+def cut_captions(lengths: np.ndarray, max_length: int) -> str | None:
+    """`lengths` are in words, and `max_length` also counts the end token."""
+    if not (cut := int((lengths >= max_length).sum())):
+        return None
+    return (
+        f"captions.max_length={max_length} cuts {cut:,} of the {len(lengths):,} training captions short. "
+        f"captions.max_length={math.ceil(np.quantile(lengths, 0.99)) + 1} would keep 99% of them whole."
+    )
+
+
+def cuts_too_many(lengths: np.ndarray, max_length: int) -> bool:
+    return bool((lengths >= max_length).mean() > MOST_CUT)
+
+
+def dropped_numbers(images: Sequence[ImageRecord]) -> str | None:
+    captions = [caption for image in images for caption in image.captions]
+    if not (lost := sum(any(map(str.isnumeric, caption)) for caption in captions)):
+        return None
+    return (
+        f"captions.tokenizer=letters drops the numbers from {lost:,} of the {len(captions):,} training "
+        "captions. captions.tokenizer=words keeps them."
+    )
