@@ -15,6 +15,7 @@ from guidecap.caption_file_options import (
 )
 from guidecap.comparison_options import Beam, By, Data, References, Split, Stage
 from guidecap.metric_options import Metrics
+from guidecap.unseen_option import UnseenOnly
 
 PICTURES = 500
 
@@ -41,6 +42,7 @@ def report(
     split: Split = None,
     stage: Stage = None,
     data: Data = None,
+    unseen_only: UnseenOnly = False,
     beam: Beam = None,
     metrics: Metrics = "bleu,rouge,cider",
     by: By = None,
@@ -66,6 +68,7 @@ def report(
         split=split,
         stage=stage,
         data=data,
+        unseen_only=unseen_only,
         search={"beam": beam} if beam else None,
         metrics=metrics,
         by=by,

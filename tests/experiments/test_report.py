@@ -8,6 +8,7 @@ import shutil
 import numpy as np
 import pytest
 
+from datamodules.preparation.pipeline import prepare
 from experiments.report.thinning import MOST_POINTS, Point
 from experiments.runs.metrics_file import read_metrics
 
@@ -121,6 +122,22 @@ def test_without_the_image_files_the_rest_remains(report, runs, scenes_data, tmp
     assert "data:image/webp" not in page
     fc, review = content["entries"][0]["explanations"]
     assert fc["stateLosses"] and review["guides"] and "attention" not in review
+
+
+def test_training_images_are_refused_or_left_out_and_counted(report, guidecap, runs, scenes_data, tmp_path):
+    captions = json.loads((scenes_data.parent / "captions.json").read_text())
+    for image in captions["images"][:3]:
+        image["split"] = "test"
+    (tmp_path / "captions.json").write_text(json.dumps(captions))
+    options = {"images": scenes_data.parent / "images", "backbone": "pixels", "grid": 2}
+    prepare(tmp_path / "data", captions=[tmp_path / "captions.json"], **options)
+    arguments = [runs[1], "--data", tmp_path / "data", "--pictures", 2]
+
+    assert "3 of the 13 test" in guidecap("report", *arguments, "--out", tmp_path / "report.html").err
+    content, page, _ = report(*arguments, "--unseen-only")
+
+    assert len(content["entries"]) == 10
+    assert 'caution">Images that were used in training are left out: 3.' in page
 
 
 def test_only_an_earlier_report_is_replaced(report, guidecap, runs, tmp_path):

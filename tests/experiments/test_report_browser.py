@@ -307,7 +307,7 @@ def test_a_warm_start_and_each_run_of_a_group_show_among_the_settings(opened, tr
         assert rows["cross_entropy.ema"] == ["0.0", "0.9"]
         assert rows["cross_entropy.learning_rate"][0] == "0.01 (seed 0)\n0.003 (seed 7)"
         assert "model.hidden" not in rows and "self_critical.epochs" not in rows
-        assert "self_critical.*" in page.locator(f"{place} summary").inner_text()
+        assert ": self_critical" in page.locator(f"{place} summary").inner_text()
     assert "beam 3 and 2" in page.locator("#comparison").inner_text()
     assert "beam=3 and 2" in page.locator("#statistics").text_content()
 

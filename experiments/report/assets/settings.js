@@ -35,7 +35,7 @@ function settingsOf(chosen, heading, foldId) {
   const breakable = (key) => key.split(/(?<=\.)/).map((part) => [part, html("wbr", {})]);
   const listed = (label, keys) =>
     table(label, [label, ...chosen.map(subjectName)], keys.map((key) => bodyRow(breakable(key), chosen.map((each) => settingCell(each, key)))));
-  const summary = `Only some have ${[...new Set(apart.map(sectionOf))].map((name) => `${name}.*`).join(", ")} (${apart.length})`;
+  const summary = `Settings that only some have (${apart.length}): ${[...new Set(apart.map(sectionOf))].join(", ")}`;
   return nodes(
     differing.length ? listed(heading, differing) : html("p", { class: "note" }, "The settings that they share have the same values."),
     apart.length > 0 && html("details", { id: foldId, open: isOpen(foldId) && "" }, html("summary", {}, summary), listed("Other setting", apart)),
