@@ -6,7 +6,7 @@ from experiments.config.keys import Flat, flat_config
 from experiments.config.schema import Config
 from experiments.config.shaping import matching
 from experiments.errors import ExperimentError
-from experiments.runs.earlier_defaults import DEFAULTS, RELEASE
+from experiments.runs import earlier_defaults as release
 from experiments.runs.folder import RECORD, RunFolder
 from experiments.studies.records import ResultRecord
 from experiments.studies.study import Study
@@ -15,17 +15,15 @@ from experiments.studies.study import Study
 def earlier_defaults(study: Study, system: str, config: Config) -> Flat:
     """Those that the release's runs or records in the folders called `system` have, and `config` lacks."""
     runs = (RunFolder(path.parent).record() for path in (study.out / "runs" / system).glob(f"*/{RECORD}"))
-    found = [
-        run.trained_with for run in runs if run.launches and run.launches[0]["code"]["version"] == RELEASE
-    ]
+    found = [run.trained_with for run in runs if run.launches and release.is_earlier(run.launches[0]["code"])]
     if study.records and not found:
         records = map(ResultRecord.read, sorted((study.records / system).glob("*-seed-*.json")))
-        found = [each.settings for each in records if each.code and each.code[0]["version"] == RELEASE]
+        found = [each.settings for each in records if each.code and release.is_earlier(each.code[0])]
     now = flat_config(config) if found else {}
     return {
         key: value
-        for key, value in DEFAULTS.items()
-        if found and found[0].get(key) == value != now[key] and key not in config.given
+        for key, value in release.earlier_defaults(config).items()
+        if found and found[0].get(key) == value != now[key]
     }
 
 
