@@ -84,6 +84,7 @@ class _Planner:
         system = _folder_name(row.preset, changed)
         if earlier := earlier_defaults(study, system, given):
             row, given = replace(row, settings=row.settings | earlier), overridden(given, earlier)
+            study.earlier |= earlier
         config = with_borrowed_settings(given)[0]
         stage = row.stage or stages_of(config)[-1]
         if stage not in captioning_stages(stages_of(config)):

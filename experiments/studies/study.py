@@ -61,6 +61,7 @@ class Study:
     shared: list[Job] = field(default_factory=list)  # independent of each other
     runs: list[Job] = field(default_factory=list)  # every row's first seed, then every second
     entries: list[list[Entry]] = field(default_factory=list)  # for each row
+    earlier: Flat = field(default_factory=dict)  # the release's defaults that some rows keep
 
     @cached_property
     def inputs(self) -> Inputs:

@@ -5,6 +5,7 @@ import signal
 import statistics
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -310,6 +311,7 @@ def test_every_seed_of_a_row_that_the_release_began_keeps_its_defaults(tmp_path)
     study = plan_study("ltg-soft-attention,ltg-review-net", ["data=data", f"out={tmp_path}", "seeds=1"])
     assert [resolve(job.train[1], job.train[2:]).ltg.start for job in study.runs] == ["random", "attributes"]
     assert study.runs[0].out == folder.path.with_name("seed-1")
+    assert "ltg.start=random" in write_tables(study, collect_results(replace(study, data=None)))
 
 
 def test_a_row_meets_its_control_at_the_same_point_of_the_grid(tmp_path):
