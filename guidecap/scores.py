@@ -121,6 +121,7 @@ def compare(
     metrics: "Metrics" = "bleu,rouge,cider",
     by: str | None = None,
     images: str | Path | None = None,
+    unseen_only: bool = False,
     **reading: str | None,
 ) -> dict[str, Any]:
     """Tests every pair of systems. Each is a run, `RUN:STAGE`, an export or a results file, or `NAME=` one.
@@ -140,6 +141,7 @@ def compare(
         stage=stage,
         data=optional_path(data),
         search={"beam": beam} if beam else None,
+        unseen_only=unseen_only,
         metrics=metrics,
         by=by,
         images_folder=optional_path(images),

@@ -2,29 +2,35 @@
 
 from pathlib import Path
 
-from experiments.config.keys import Flat, flat_config
-from experiments.config.schema import Config
 from experiments.config.shaping import matching
 from experiments.errors import ExperimentError
-from experiments.runs import earlier_defaults as release
-from experiments.runs.folder import RECORD, RunFolder
+from experiments.runs.earlier_defaults import begun_earlier, is_earlier
+from experiments.runs.folder import RunFolder
 from experiments.studies.records import ResultRecord
 from experiments.studies.study import Study
 
+# The release had no such keys, so they stay out of the names of its shared stages.
+UNNAMED = (("captions.tokenizer", "letters"), ("ltg.start", "random"))
 
-def earlier_defaults(study: Study, system: str, config: Config) -> Flat:
-    """Those that the release's runs or records in the folders called `system` have, and `config` lacks."""
-    runs = (RunFolder(path.parent).record() for path in (study.out / "runs" / system).glob(f"*/{RECORD}"))
-    found = [run.trained_with for run in runs if run.launches and release.is_earlier(run.launches[0]["code"])]
-    if study.records and not found:
-        records = map(ResultRecord.read, sorted((study.records / system).glob("*-seed-*.json")))
-        found = [each.settings for each in records if each.code and release.is_earlier(each.code[0])]
-    now = flat_config(config) if found else {}
-    return {
-        key: value
-        for key, value in release.earlier_defaults(config).items()
-        if found and found[0].get(key) == value != now[key]
-    }
+
+def was_begun_earlier(study: Study) -> bool:
+    files = (entry.record_file for row in study.entries for entry in row)
+    records = (ResultRecord.read(path) for path in files if path and path.exists())
+    runs = (RunFolder(job.out) for job in (*study.shared, *study.runs))
+    return any(map(begun_earlier, runs)) or any(map(_is_of_earlier_run, records))
+
+
+def _is_of_earlier_run(record: ResultRecord) -> bool:
+    """A new run's `code` also has that of a source that it names."""
+    borrows = any(matching(record.settings, ["*.source"]).values())
+    return record.format_version < 3 or (not borrows and any(map(is_earlier, record.code)))
+
+
+def may_be_earlier(study: Study) -> bool:
+    """With the release's defaults, its shared stages have other names."""
+    return was_begun_earlier(study) or any(
+        begun_earlier(RunFolder(each)) for each in study.out.glob("shared/*")
+    )
 
 
 def shares_across_seeds(study: Study) -> bool:

@@ -18,9 +18,10 @@ from experiments.config.schema import Config
 from experiments.config.shaping import borrowed_stages, matching, read_in, search_settings, settings_until
 from experiments.errors import ExperimentError
 from experiments.runs.borrowing import with_borrowed_settings
+from experiments.runs.earlier_defaults import earlier_defaults, with_earlier_defaults
 from experiments.runs.folder import RunFolder
 from experiments.studies.command_line import CommandLine
-from experiments.studies.earlier import earlier_defaults, shares_across_seeds
+from experiments.studies.earlier import UNNAMED, may_be_earlier, shares_across_seeds, was_begun_earlier
 from experiments.studies.file import Row, read_study
 from experiments.studies.grid import Configs, crossed
 from experiments.studies.study import TWIN_SOURCE, Entry, Job, Study
@@ -60,9 +61,13 @@ def plan_study(name: str, overrides: Sequence[str], needs_data: bool = True) -> 
     configs = Configs(common | {"data": str(data or "")})
     rows = crossed(file, configs)
     file = replace(file, rows=[row for row, _ in rows])
-    study = _Planner(Study(name, file, data, out, records), configs).planned(rows)
-    if shares_across_seeds(study):
-        return _Planner(Study(name, file, data, out, records, across_seeds=True), configs).planned(rows)
+
+    def planned(earlier: bool, across_seeds: bool = False) -> Study:
+        return _Planner(Study(name, file, data, out, records, earlier, across_seeds), configs).planned(rows)
+
+    study = planned(earlier=False)
+    if may_be_earlier(study) and was_begun_earlier(earlier := planned(earlier=True)):
+        return planned(earlier=True, across_seeds=True) if shares_across_seeds(earlier) else earlier
     return study
 
 
@@ -82,9 +87,9 @@ class _Planner:
         study, usual = self.study, self.usual(row.preset)
         changed = {key: value for key, value in sorted(row.settings.items()) if usual.get(key) != value}
         system = _folder_name(row.preset, changed)
-        if earlier := earlier_defaults(study, system, given):
+        if study.earlier:
+            earlier = earlier_defaults(given)
             row, given = replace(row, settings=row.settings | earlier), overridden(given, earlier)
-            study.earlier |= earlier
         config = with_borrowed_settings(given)[0]
         stage = row.stage or stages_of(config)[-1]
         if stage not in captioning_stages(stages_of(config)):
@@ -151,7 +156,8 @@ class _Planner:
                 begun := RunFolder(out).config
             ).exists():  # Another study may have begun it from another preset.
                 overrides = as_overrides(matching(flat_config(config), MACHINERY) | own)
-                job = Job(name, out, ["train", str(begun), *overrides], resolve(str(begun), overrides))
+                resumed = with_earlier_defaults(resolve(str(begun), overrides), RunFolder(out))
+                job = Job(name, out, ["train", str(begun), *overrides], resumed)
             else:
                 job = self._job(name, row, config, own)
             self.shared[out] = replace(job, turn=turn)
@@ -174,7 +180,8 @@ def _early_stages(config: Config, settings: Flat) -> _Early | None:
     stages = stages_of(config)
     if not (early := [stage for stage in stages if stage not in captioning_stages(stages)]):
         return None
-    digest = _digest(read_in(settings, config.method, early))
+    read = read_in(settings, config.method, early)
+    digest = _digest({key: value for key, value in read.items() if (key, value) not in UNNAMED})
     return _Early(early[-1], f"{early[0] if len(early) == 1 else config.method}-{digest}")
 
 

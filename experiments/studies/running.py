@@ -36,8 +36,13 @@ def run_jobs(study: Study, to_do: list[Job], at_once: int | None = None) -> list
     log.info("%s: %d of %d jobs to do.", study.name, len(to_do), len(study.shared) + len(study.runs))
     if to_do and study.file.grid and study.file.split == "val":
         log.info("The grid is scored on val. Score only the settings that you choose with split=test.")
-    if to_do and study.across_seeds:
-        log.info("It was begun with one attribute model or teacher for all seeds, and goes on that way.")
+    if to_do and study.earlier:
+        sharing = ", and one attribute model or teacher for all seeds" if study.across_seeds else ""
+        log.info(
+            "Release 0.1.0 began it, so it keeps that release's defaults%s. "
+            "A new out= and records= get today's.",
+            sharing,
+        )
     waiting, failed = {job.out: job for job in to_do}, dict[Path, str]()
     running: dict[Path, tuple[Job, subprocess.Popen]] = {}
     slots, taken = Slots(at_once, study.runs[0].config.trainer.accelerator), dict[Path, tuple[str, ...]]()

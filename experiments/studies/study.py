@@ -57,11 +57,11 @@ class Study:
     data: Path | None  # Tables can be made from records alone.
     out: Path
     records: Path | None
+    earlier: bool = False  # It keeps the defaults of release 0.1.0, which began it.
     across_seeds: bool = False  # All seeds take seed 0's early stages, because the study was begun so.
     shared: list[Job] = field(default_factory=list)  # independent of each other
     runs: list[Job] = field(default_factory=list)  # every row's first seed, then every second
     entries: list[list[Entry]] = field(default_factory=list)  # for each row
-    earlier: Flat = field(default_factory=dict)  # the release's defaults that some rows keep
 
     @cached_property
     def inputs(self) -> Inputs:

@@ -11,9 +11,7 @@ from caption_metrics.significance import Difference, Scope
 from caption_metrics.tables import Table, p_text
 from datamodules.io.atomic import write_text
 from datamodules.io.text_files import read_text
-from experiments.config.keys import as_overrides
 from experiments.errors import ExperimentError
-from experiments.runs.earlier_defaults import RELEASE
 from experiments.studies.figure import CREATOR, save_differences
 from experiments.studies.file import OTHER_COLUMNS
 from experiments.studies.results import RowResult
@@ -109,9 +107,7 @@ def _scores(study: Study, results: list[RowResult]) -> Table:
     subject = "Scores ×100" if file.labels.keys() & file.columns else "Measured"
     note = f"{subject} on the {file.split} split, {search}; mean ± standard deviation over seeds."
     if study.earlier:
-        note += (
-            f" Rows that release {RELEASE} began keep its defaults: {', '.join(as_overrides(study.earlier))}."
-        )
+        note += " Release 0.1.0 began this study, so its runs have that release's defaults."
     if file.unseen_only:
         note += (
             " Images that trained an init= model, or that have a copy in the training split, are left out."

@@ -13,7 +13,7 @@ def study(
         str,
         typer.Argument(
             help="ltg-table1 to ltg-table5, hsg-table1, flickr8k, flickr8k-decoders, flickr8k-siglip, "
-            "flickr8k-best, flickr8k-dinov2, your own YAML file, or presets such as fc,fc-hsg."
+            "flickr8k-best, flickr8k-dinov2, paper-size, your own YAML file, or presets such as fc,fc-hsg."
         ),
     ],
     settings: Annotated[

@@ -23,6 +23,7 @@ from experiments.studies.running import run_jobs
 from experiments.studies.tables import write_tables
 
 PLACES = ["data=data", "out=out"]
+RELEASED = [{"code": {"version": "0.1.0"}}]
 THOUSAND = ",".join(map(str, range(1, 1001)))
 STUDY = """
 title: Fish & chips
@@ -291,11 +292,11 @@ def test_a_study_that_was_begun_with_one_teacher_for_all_seeds_goes_on_so(tmp_pa
     def begin(job, teacher):
         job.out.mkdir(parents=True)
         settings = {"transformation.source": str(teacher.out), "cross_entropy.source": None}
-        RunFolder(job.out).write_record(RunRecord("id", "data", "", [], settings))
+        RunFolder(job.out).write_record(RunRecord("id", "data", "", [], settings, RELEASED))
 
+    begin(planned().runs[0], planned().shared[0])
     new = planned()
-    begin(new.runs[0], new.shared[0])
-    assert len(planned().shared) == 3
+    assert len(new.shared) == 3
     begin(new.runs[1], new.shared[0])
     assert [job.needs for job in planned().runs] == [new.shared[0].out] * 3
     begin(new.runs[2], new.shared[2])
@@ -303,15 +304,15 @@ def test_a_study_that_was_begun_with_one_teacher_for_all_seeds_goes_on_so(tmp_pa
         planned()
 
 
-def test_every_seed_of_a_row_that_the_release_began_keeps_its_defaults(tmp_path):
-    folder = RunFolder(tmp_path / "runs" / "ltg-soft-attention" / "seed-0")
-    folder.path.mkdir(parents=True)
-    settings = {"method": "ltg-soft-attention", "ltg.words": 1000}
-    folder.write_record(RunRecord("id", "data", "", [], settings, [{"code": {"version": "0.1.0"}}]))
-    study = plan_study("ltg-soft-attention,ltg-review-net", ["data=data", f"out={tmp_path}", "seeds=1"])
-    assert [resolve(job.train[1], job.train[2:]).ltg.start for job in study.runs] == ["random", "attributes"]
-    assert study.runs[0].out == folder.path.with_name("seed-1")
-    assert "ltg.start=random" in write_tables(study, collect_results(replace(study, data=None)))
+@pytest.mark.parametrize("begun", ["runs/ltg-soft-attention/seed-0", "shared/attributes-41334ed6"])
+def test_a_study_that_the_release_began_keeps_its_defaults_and_folders(tmp_path, begun):
+    arguments = ("ltg-soft-attention,ltg-review-net", ["data=data", f"out={tmp_path}"])
+    assert [job.config.ltg.start for job in plan_study(*arguments).runs] == ["attributes"] * 2
+    RunFolder(tmp_path / begun).write_record(RunRecord("id", "data", "", [], {}, RELEASED))
+    study = plan_study(*arguments)
+    assert [resolve(job.train[1], job.train[2:]).ltg.start for job in study.runs] == ["random"] * 2
+    assert tmp_path / begun in {job.out for job in (*study.shared, *study.runs)}
+    assert "that release's defaults" in write_tables(study, collect_results(replace(study, data=None)))
 
 
 def test_a_row_meets_its_control_at_the_same_point_of_the_grid(tmp_path):
