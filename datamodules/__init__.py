@@ -1,3 +1,1 @@
 """From caption files and images to an LMDB dataset, and from there to batches."""
-
-import datamodules.moved  # noqa: F401

@@ -1,3 +1,1 @@
 """Configuring, running, loading and evaluating experiments."""
-
-import datamodules.moved  # noqa: F401

@@ -42,9 +42,6 @@ class FolderLock:
             raise FolderInUse(
                 f"{self.folder} is in use by {holder}. Wait for it to end, stop it, or choose another folder."
             ) from None
-        for claim in self.folder.glob(f"{CLAIM_PREFIX}*"):
-            if not claim.name.startswith(LEASE):  # Of release 0.1.0, whose holder stops once it is gone.
-                claim.unlink(missing_ok=True)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -58,7 +58,7 @@ class WandbRun(WandbLogger):
 
     def __init__(self, config: WandbConfig, folder: RunFolder, images_folder: str | None = None) -> None:
         super().__init__(name="", version="", save_dir=folder.path)
-        self.options: WandbConfig = getattr(config, "wandb", config)  # Release 0.1.0 took the whole config.
+        self.options = config
         mode = self.options.mode
         self.switched_on = (os.environ.get("WANDB_MODE") if mode == "auto" else mode) != "disabled"
         self.folder, self.images_folder = folder, images_folder

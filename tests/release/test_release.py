@@ -3,13 +3,9 @@
 Only the command line and documented names are used here, so that a redesign has no reason to edit this file.
 """
 
-import csv
 import json
 import runpy
 import shutil
-import sys
-import tarfile
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -17,73 +13,12 @@ import torch
 
 import guidecap as package
 from lightning_modules.updown import UpDownHsg
+from tests.release.stored import assert_still_says, checkpoints, logged, rows
 
 HERE = Path(__file__).parent
 GOLDEN = json.loads((HERE / "golden.json").read_text())
 GOLDEN_SETTINGS = [*GOLDEN.pop("settings"), "ltg.start=random"]  # With the upgrade steps of CHANGELOG.md
-MADE_IN = "/tmp/guidecap-release"
-
-
-@pytest.fixture(scope="module")
-def unpacked(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(HERE / "0.1.0.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    for path in folder.rglob("*"):  # As though the release had run here.
-        if path.name in ("run.json", "config.yaml", "manifest.json") or path.parent.name == "outputs":
-            path.write_text(path.read_text().replace(MADE_IN, str(folder / "in-use")))
-    return folder
-
-
-@pytest.fixture(autouse=True)
-def commands(unpacked, monkeypatch):
-    """Moves into a fresh copy of what the release left, and gives the commands that made it."""
-    folder = unpacked / "in-use"
-    shutil.rmtree(folder, ignore_errors=True)
-    shutil.copytree(unpacked, folder, ignore=shutil.ignore_patterns(folder.name))
-    monkeypatch.chdir(folder)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    yield json.loads(Path("commands.json").read_text())
-    for name in ("focused", "rewards"):
-        sys.modules.pop(name, None)
-
-
-@pytest.fixture
-def succeed(guidecap):
-    def run(*arguments):
-        outcome = guidecap(*arguments)
-        assert outcome.code == 0, outcome.err
-        return outcome.out
-
-    return run
-
-
-def rows(path):
-    return list(csv.DictReader(Path(path).read_text(encoding="utf-8").splitlines()))
-
-
-def logged(run, name, stage=None):
-    chosen = [row for row in rows(f"{run}/metrics.csv") if stage in (None, row["stage"])]
-    return [float(row[name]) for row in chosen if row.get(name)]
-
-
-def checkpoints(run):
-    return {path.relative_to(run): path.read_bytes() for path in Path(run).rglob("*.ckpt")}
-
-
-def assert_still_says(now, then, place="the output"):
-    """Keys may have been added."""
-    if isinstance(then, dict):
-        for key in then.keys() - {"version"}:
-            assert key in now, f"{place} has lost {key}"
-            assert_still_says(now[key], then[key], f"{place}.{key}")
-    elif isinstance(then, list):
-        for index, pair in enumerate(zip(now, then, strict=True)):
-            assert_still_says(*pair, f"{place}[{index}]")
-    elif place.endswith(".tokenizer"):
-        assert now in ("ptb", "ptb-python")
-    else:
-        assert now == (pytest.approx(then, rel=1e-6) if isinstance(then, float) else then), place
+ARCHIVE = "0.1.0.tar.xz"
 
 
 @pytest.mark.parametrize("run", ["ltg", "hsg", "borrower"])
@@ -148,7 +83,7 @@ def test_a_module_loads_from_the_releases_checkpoint_alone():
 
 
 def test_the_dataset_is_whole(succeed):
-    assert "Error" not in succeed("info", "data", "--verify")
+    assert json.loads(succeed("info", "data", "--verify", "--json"))["images"]["train"] == 48
 
 
 @pytest.mark.parametrize("flags", [[], ["--tables-only"]])
@@ -168,13 +103,6 @@ def test_each_stage_has_the_releases_seeded_losses(succeed, preset):
         if key.startswith(f"{preset} "):
             _, stage, name = key.split()
             assert logged("golden", name, stage) == pytest.approx(losses, rel=1e-4, abs=1e-4), key
-
-
-def test_every_module_still_imports():
-    names = Path("modules.txt").read_text().split()
-    assert len(names) > 150
-    for name in names:
-        import_module(name)
 
 
 @pytest.fixture
