@@ -7,8 +7,7 @@ from filelock import SoftFileLease, Timeout
 
 from datamodules.errors import DataError
 
-CLAIM_PREFIX = ".lock."
-LEASE = f"{CLAIM_PREFIX}lease"
+LEASE = ".lock.lease"
 SECONDS_BETWEEN_BEATS = 0.5
 SECONDS_TO_WATCH = 12.0
 

@@ -20,7 +20,7 @@ from pytorch_lightning.loggers.logger import DummyLogger
 from callbacks.preemption import Interrupted
 from datamodules.dataset import ImageRecord
 from datamodules.io.atomic import write_json
-from datamodules.io.lock import CLAIM_PREFIX
+from datamodules.io.lock import LEASE
 from experiments.config.schema import WandbConfig
 from experiments.runs.folder import RunFolder
 from experiments.runs.metrics_file import PLACE, Row, read_metrics
@@ -124,7 +124,7 @@ class WandbRun(WandbLogger):
         new = {f"{stage}/{split}/{name}": value for name, value in scores.items()}
         if not (self._enabled and self._ledger.identity) or new.items() <= self._ledger.scores.items():
             return
-        if any(self.folder.path.glob(f"{CLAIM_PREFIX}*")):
+        if (self.folder.path / LEASE).exists():
             log.info("W&B takes one writer at a time. Evaluate again after training to send it these scores.")
             return
         if stage == self.folder.record().stages[-1]:  # One column for methods that end with different stages.

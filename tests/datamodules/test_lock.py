@@ -65,13 +65,6 @@ def test_a_stalled_holder_learns_that_it_lost_the_lock(tmp_path, start_holder):
         held.check()
 
 
-def test_the_claim_of_an_earlier_release_is_cleared(tmp_path):
-    (tmp_path / ".lock.0123456789ab.42.7.feed.node7").write_text("0")
-    with FolderLock(tmp_path) as held:
-        held.check()
-    assert not list(tmp_path.iterdir())
-
-
 def test_of_many_at_once_some_get_it_and_never_together(tmp_path):
     barrier, inside, most_inside = threading.Barrier(8), [], []
 

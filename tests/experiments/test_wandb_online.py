@@ -122,7 +122,7 @@ def launch(folder, caplog):
         config = resolve("fc", [f"out={folder.path}", *settings])
         record_launch(folder, config, "fingerprint")
         metrics = MetricsFile(folder.metrics)
-        with WandbRun(config, folder) as wandb:
+        with WandbRun(config.wandb, folder) as wandb:
             for step in steps:
                 place = {"stage": "cross_entropy", "epoch": step, "step": step, "stage_step": step}
                 metrics.add(row := place | {"val/cider": 1 / step})
@@ -136,7 +136,7 @@ def test_a_resumed_run_goes_on_online_with_its_new_config_and_scores(server, lau
     launch([1, 2], "cross_entropy.epochs=2")
     launch([3], "wandb.mode=disabled")
     config = launch([4], "cross_entropy.epochs=4")
-    WandbRun(resolve("fc"), folder).report_scores("cross_entropy", "test", {"CIDEr": 0.5})
+    WandbRun(resolve("fc").wandb, folder).report_scores("cross_entropy", "test", {"CIDEr": 0.5})
     assert server.steps == [1, 2, 3, 4]
     assert server.ids - {None} == {folder.record().id}
     assert json.loads(server.run["config"])["cross_entropy"]["value"]["epochs"] == config.cross_entropy.epochs
