@@ -114,7 +114,7 @@ class KarpathyDataModule(LightningDataModule):
                 "Lower captions.min_count or prepare more images."
             )
         self._splits: dict[str, _Split] = {}
-        self._said_what_is_lost = False
+        self._said_what_is_lost = self.scores_letters_only = False
         self.left_out: set[int] | None = None  # indices in the dataset, once `leave_out` has chosen them
         # Not save_hyperparameters, which would also take a subclass's, and those may not be plain values.
         self.hparams.update(path=str(self.dataset.path), more_words=list(more_words), **self._options())
@@ -157,7 +157,10 @@ class KarpathyDataModule(LightningDataModule):
 
     def scored_references(self, split: str) -> list[list[str]]:
         """The same captions in the scorer's words, which need not be the model's."""
-        return [scorers_words(self.dataset.images[index].captions) for index in self._split(split).indices]
+        images = (self.dataset.images[index] for index in self._split(split).indices)
+        return [
+            scorers_words(each.tokenised if self.scores_letters_only else each.captions) for each in images
+        ]
 
     def sample_images(self, split: str, count: int) -> Images:
         """Up to `count` images, evenly spaced through a split."""

@@ -63,7 +63,7 @@ class CaptioningModule(SelfContainedModule):
         self.captioner = captioner
         if model.init_range is not None:
             initialise_all(captioner, model.init_range)
-        if model.lstm_init_range is not None:
+        elif model.lstm_init_range is not None:
             initialise_lstms(captioner, model.lstm_init_range)
         self.optimisation, self.forcing = Optimisation(), TeacherForcing()
         self.self_critical: SelfCritical | None = None  # handed over by the SelfCriticalCider callback

@@ -80,6 +80,10 @@ class LearningToGuide(WithAttributes):
 
     guide_names = ("guide", "review guide")
 
+    def __init__(self, shape: DataShape, captioner: Captioner, **others: Any) -> None:
+        super().__init__(shape, captioner, **others)
+        self._tell_guides_their_start()  # A user's method may have built its own.
+
     def reading_terms(self, batch: Batch, reading: Reading) -> Terms:
         terms = super().reading_terms(batch, reading)
         for name, vector in zip(
@@ -95,5 +99,8 @@ class LearningToGuide(WithAttributes):
         if HEADER in checkpoint and (start := Header(**checkpoint[HEADER]).config.get("ltg.start")):
             self.ltg = replace(self.ltg, start=start)
             self.hparams.get("ltg", {})["start"] = start
-            for guide in (each for each in self.modules() if isinstance(each, GuidingNetwork)):
-                guide.starts_at_random = start == "random"
+            self._tell_guides_their_start()
+
+    def _tell_guides_their_start(self) -> None:
+        for guide in (each for each in self.modules() if isinstance(each, GuidingNetwork)):
+            guide.starts_at_random = self.ltg.start == "random"

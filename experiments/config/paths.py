@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import xxhash
 from datamodules.io.paths import user_path
 from experiments.config.keys import flat_config
 from experiments.config.schema import Config
-from experiments.config.shaping import shaping_settings
+from experiments.config.shaping import shaping_settings, without
 from experiments.config.suggestions import nearest
 from experiments.config.values import as_text
 from experiments.errors import ExperimentError
@@ -24,9 +25,9 @@ def agents_run_id() -> str | None:
     return os.environ.get("WANDB_RUN_ID") if os.environ.get("WANDB_SWEEP_ID") else None
 
 
-def with_full_paths(config: Config) -> Config:
+def with_full_paths(config: Config, not_in_id: Sequence[str] = ()) -> Config:
     config = replace(config, data=str(user_path(config.data).absolute()))
-    return replace(config, out=_filled(str(user_path(config.out).absolute()), config))
+    return replace(config, out=_filled(str(user_path(config.out).absolute()), config, not_in_id))
 
 
 def check_name(asked: Config, config: Config) -> None:
@@ -39,7 +40,7 @@ def check_name(asked: Config, config: Config) -> None:
             )
 
 
-def _filled(out: str, config: Config) -> str:
+def _filled(out: str, config: Config, not_in_id: Sequence[str]) -> str:
     """A folder that exists with braces in its name keeps them."""
     values = flat_config(config)
 
@@ -47,7 +48,8 @@ def _filled(out: str, config: Config) -> str:
         if Path(out[: match.end()] + out[match.end() :].partition("/")[0]).exists():
             return match[0]
         if match[1] == "id":
-            settings = json.dumps(shaping_settings(config) | {"data": config.data}, sort_keys=True)
+            shaping = without(shaping_settings(config), not_in_id)
+            settings = json.dumps(shaping | {"data": config.data}, sort_keys=True)
             return agents_run_id() or xxhash.xxh3_64_hexdigest(settings.encode())[:8]
         if match[1] not in values:
             raise ExperimentError(

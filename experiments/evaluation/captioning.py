@@ -150,7 +150,8 @@ def dataset_for(models: Sequence[TrainedModel], run: Path, data: Path | None) ->
         if other.header.words != first.header.words:
             raise ExperimentError(
                 f"{first.path} and {other.path} have different vocabularies ({len(first.vocabulary)} and "
-                f"{len(other.vocabulary)} words). An ensemble needs the same training captions and min_count."
+                f"{len(other.vocabulary)} words). An ensemble needs the same training captions, "
+                "captions.tokenizer and captions.min_count."
             )
     if data is None and is_export(first.path):
         raise ExperimentError(f"{run} is an export, which names no dataset. Give one with --data.")

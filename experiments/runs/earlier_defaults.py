@@ -3,8 +3,11 @@
 from typing import Any
 
 from experiments.config.keys import Flat, changed, flat_config
+from experiments.config.paths import with_full_paths
 from experiments.config.schema import Config
 from experiments.runs.folder import RunFolder
+
+ADDED_KEYS = ("captions.tokenizer", "ltg.start")  # The release recorded neither.
 
 
 def is_earlier(code: dict[str, Any]) -> bool:
@@ -30,5 +33,8 @@ def earlier_defaults(config: Config) -> Flat:
     return {key: value for key, value in earlier.items() if key not in config.given}
 
 
-def with_earlier_defaults(config: Config, folder: RunFolder) -> Config:
-    return changed(config, earlier_defaults(config)) if begun_earlier(folder) else config
+def with_its_folder(config: Config) -> Config:
+    """The config with full paths, and with the release's defaults if the release began its run."""
+    # The defaults come first, since `out` may be named after them.
+    earlier = with_full_paths(changed(config, earlier_defaults(config)), not_in_id=ADDED_KEYS)
+    return earlier if begun_earlier(RunFolder(earlier.out)) else with_full_paths(config)

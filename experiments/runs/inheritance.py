@@ -25,6 +25,8 @@ def with_inherited_network(config: Config) -> Config:
     """The config with its source's widths and the like. A user's own that differ are refused."""
     if not config.init:
         return config
+    from lightning_modules.ltg import LearningToGuide  # Here, because it imports torch.
+
     init = config.init if config.init.startswith(HUB) else str(user_path(config.init).absolute())
     config, source = replace(config, init=init), find_checkpoint(init_source(init, config.out))
     ours, theirs = (
@@ -43,6 +45,10 @@ def with_inherited_network(config: Config) -> Config:
         and (key in keys_of() or key not in config.given)
         and theirs.get(key, ours.get(key)) != ours.get(key)
     }
+    if not all(issubclass(method_class(each), LearningToGuide) for each in methods):
+        carried.pop("ltg.start", None)  # A control has the setting, but no guiding network.
+    if "captions.tokenizer" not in config.given:
+        carried["captions.tokenizer"] = theirs["captions.tokenizer"]
     if conflicts := [
         f"\n  {key}: {theirs[key]} there, {ours[key]} here" for key in carried if key in config.given
     ]:

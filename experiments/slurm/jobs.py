@@ -14,14 +14,13 @@ from datamodules.io.paths import user_path
 from datamodules.karpathy import KarpathyDataModule
 from datamodules.store.manifest import MANIFEST, Manifest
 from datamodules.store.shards import parse_shard
-from experiments.config.paths import with_full_paths
 from experiments.config.recipes import resolve
 from experiments.config.schema import Config
 from experiments.config.shaping import borrowed_stages
 from experiments.errors import ExperimentError
 from experiments.launch.devices import check_counts
 from experiments.runs.claiming import stages_to_do
-from experiments.runs.earlier_defaults import with_earlier_defaults
+from experiments.runs.earlier_defaults import with_its_folder
 from experiments.runs.folder import RunFolder
 from experiments.runs.model_sources import HUB, is_export
 from experiments.slurm.resources import Resources
@@ -87,9 +86,9 @@ def train_jobs(arguments: list[str], resources: Resources, data_is_due: bool) ->
     config = resolve(arguments[1], arguments[2:])
     if not (config.data and config.out):
         raise ExperimentError("data= or out= is missing. Write `train PRESET data=DATASET out=RUN`.")
-    config = with_full_paths(config)
+    config = with_its_folder(config)
     out = _absolute(config.out)
-    if not _Checker(resources, data_is_due).has_work(with_earlier_defaults(config, RunFolder(out))):
+    if not _Checker(resources, data_is_due).has_work(config):
         log.info("%s is finished: there is nothing to submit.", out)
         return []
     return [

@@ -18,7 +18,7 @@ from experiments.config.schema import Config
 from experiments.config.shaping import borrowed_stages, matching, read_in, search_settings, settings_until
 from experiments.errors import ExperimentError
 from experiments.runs.borrowing import with_borrowed_settings
-from experiments.runs.earlier_defaults import earlier_defaults, with_earlier_defaults
+from experiments.runs.earlier_defaults import earlier_defaults, with_its_folder
 from experiments.runs.folder import RunFolder
 from experiments.studies.command_line import CommandLine
 from experiments.studies.earlier import UNNAMED, may_be_earlier, shares_across_seeds, was_begun_earlier
@@ -156,7 +156,7 @@ class _Planner:
                 begun := RunFolder(out).config
             ).exists():  # Another study may have begun it from another preset.
                 overrides = as_overrides(matching(flat_config(config), MACHINERY) | own)
-                resumed = with_earlier_defaults(resolve(str(begun), overrides), RunFolder(out))
+                resumed = with_its_folder(resolve(str(begun), overrides))
                 job = Job(name, out, ["train", str(begun), *overrides], resumed)
             else:
                 job = self._job(name, row, config, own)

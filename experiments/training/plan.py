@@ -13,7 +13,7 @@ from datamodules.loading.staging import stage_dataset
 from datamodules.lost_text import cut_captions, cuts_too_many
 from datamodules.trained_pictures import TrainedPictures
 from experiments.config.methods import build_module, build_named, stages_of
-from experiments.config.paths import check_name, with_full_paths
+from experiments.config.paths import check_name
 from experiments.config.schema import CaptionsConfig, Config, LoaderConfig, TrainerConfig
 from experiments.config.shaping import borrowed_stages
 from experiments.errors import ExperimentError
@@ -21,7 +21,7 @@ from experiments.launch.devices import Devices, is_first_process
 from experiments.runs.borrowing import borrowed_digests, source_checkpoint, with_borrowed_settings
 from experiments.runs.checkpoint_files import read_checkpoint
 from experiments.runs.claiming import stages_to_do
-from experiments.runs.earlier_defaults import with_earlier_defaults
+from experiments.runs.earlier_defaults import begun_earlier, with_its_folder
 from experiments.runs.folder import RunFolder
 from experiments.runs.identity import dataset_digest
 from experiments.runs.ingredients import after, code_digests
@@ -39,8 +39,7 @@ WORKERS_FOR_A_GPU = 4
 
 class Plan:
     def __init__(self, config: Config, stage_data: bool = True) -> None:
-        asked, config = config, with_full_paths(config)
-        config = with_borrowed_settings(with_earlier_defaults(config, RunFolder(config.out)))[0]
+        asked, config = config, with_borrowed_settings(with_its_folder(config))[0]
         check_name(asked, config)
         self.config, self.stages = config, stages_of(config)
         path = Path(config.data)
@@ -51,6 +50,8 @@ class Plan:
         words = self.init.header.words if self.init else []
         self.data = _datamodule(path, config.captions, config.loader, config.trainer, self.devices, words)
         self.data.hparams["path"] = config.data  # For load_from_checkpoint, as a node's copy does not last.
+        # Its best so far was judged by the references' letters, and later epochs have to compete with it.
+        self.data.scores_letters_only = begun_earlier(self.folder)
         if self.init:
             check_features(self.data.dataset, self.init.header, f"init={config.init}")
         self.fingerprint = self.data.dataset.manifest.fingerprint

@@ -48,8 +48,10 @@ class GuidingNetwork(Guide):
     ) -> None:
         super().__init__(words)
         self.unit_length, self.starts_at_random = unit_length, start == "random"
-        self.from_regions = nn.Linear(region_width, words, bias=False) if use_regions else None
-        self.from_attributes = nn.Linear(words, words, bias=False) if use_attributes else None
+        # Weights that start at zero draw nothing, so one seed gives LTG and its control the same decoder.
+        with torch.random.fork_rng([], enabled=not self.starts_at_random):
+            self.from_regions = nn.Linear(region_width, words, bias=False) if use_regions else None
+            self.from_attributes = nn.Linear(words, words, bias=False) if use_attributes else None
         self.bias = nn.Parameter(torch.zeros(words))
         for parameter in () if self.starts_at_random else self.parameters():
             nn.init.zeros_(parameter)
@@ -69,7 +71,8 @@ class GuidingNetwork(Guide):
 
     def as_input(self, vector: Tensor) -> Tensor:
         if self.unit_length:  # Eq. 6 only ranks the words, so it bounds neither the offset nor the scale.
-            return nn.functional.normalize(vector - vector.mean(dim=1, keepdim=True))
+            floor = 1e-12 if self.starts_at_random else 1.0  # Without the attributes, v starts at zero.
+            return nn.functional.normalize(vector - vector.mean(dim=1, keepdim=True), eps=floor)
         return vector if self.starts_at_random else vector / SCALE
 
 

@@ -11,6 +11,7 @@ import guidecap as api
 from datamodules.preparation.pipeline import prepare
 from experiments.config.recipes import resolve
 from experiments.runs.folder import RunFolder
+from experiments.runs.inheritance import with_inherited_network
 from experiments.runs.metrics_file import read_metrics
 from experiments.training.plan import Plan
 from tests.processes import Trap, start_training
@@ -143,3 +144,13 @@ def test_the_same_network_is_never_worse_than_its_source(trained, preset, stage,
         RunFolder(source).summary(RunFolder(source).record().stages[-1]).best
     )
     assert run.summary("self_critical").best >= start["val/cider"] > 0 and after["CIDEr"] >= before["CIDEr"]
+
+
+def test_a_run_takes_its_sources_tokenizer_and_only_a_guided_sources_kind_of_guide(quick, trained):
+    source = f"init={trained('mil-soft-attention', 'captions.tokenizer=letters')}"
+    config = with_inherited_network(resolve("ltg-soft-attention", [*quick, source, "ltg.start=random"]))
+    assert (config.captions.tokenizer, config.ltg.start) == ("letters", "random")
+    config = with_inherited_network(
+        resolve("ltg-soft-attention", [*quick, source, "captions.tokenizer=words"])
+    )
+    assert config.captions.tokenizer == "words"

@@ -23,7 +23,7 @@ def fresh(preset, *settings, shape=SHAPE):
 def test_ltg_starts_as_its_control(decoder, setting):
     guided, control = fresh(f"ltg-{decoder}", setting), fresh(f"mil-{decoder}", setting)
     torch.nn.init.normal_(control.attributes.weight, std=2, generator=torch.Generator().manual_seed(0))
-    guided.load_state_dict(control.state_dict(), strict=False)
+    guided.attributes.load_state_dict(control.attributes.state_dict())
     assert_close(guided.losses(batch_of())["words"], control.losses(batch_of())["words"])
 
 

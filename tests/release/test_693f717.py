@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import xxhash
 from pytorch_lightning import Trainer
 
 from datamodules.karpathy import KarpathyDataModule
@@ -16,7 +17,7 @@ from tests.release.stored import assert_still_says, checkpoints, logged, rows
 
 ARCHIVE = "693f717.tar.xz"
 BEST = "runs/whole/cross_entropy/best.ckpt"
-UPGRADE_STEPS = ["ltg.start=random", "model.init_range=0.1", "model.lstm_init_range=null"]
+UPGRADE_STEPS = ["ltg.start=random", "model.init_range=0.1"]
 UPGRADE_STEPS += ["cross_entropy.optimiser=adagrad", "attributes.epochs=10"]
 pytestmark = pytest.mark.filterwarnings("ignore::pytorch_lightning.utilities.warnings.PossibleUserWarning")
 
@@ -37,6 +38,15 @@ def test_a_stopped_run_ends_as_the_whole_one_did(succeed, commands, by_folder):
         torch.load(f"runs/{run}/cross_entropy/last.ckpt")["state_dict"] for run in ("stopped", "whole")
     )
     torch.testing.assert_close(now, then, rtol=1e-3, atol=1e-3)
+
+
+def test_a_run_that_is_named_by_its_settings_is_found_again(succeed, commands):
+    record = json.loads(Path("runs/whole/run.json").read_text())
+    settings = json.dumps(record["settings"] | {"data": record["data"]}, sort_keys=True)
+    Path("runs/whole").rename(f"runs/{xxhash.xxh3_64_hexdigest(settings.encode())[:8]}")
+    before = checkpoints("runs")
+    succeed(*commands["train"], "out=runs/{id}")
+    assert checkpoints("runs") == before
 
 
 def test_the_changelogs_upgrade_steps_train_the_same_model(succeed, commands):
