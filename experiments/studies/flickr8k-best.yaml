@@ -3,6 +3,7 @@
 title: The best single model on Flickr8k
 settings:
   size: small
+  captions.tokenizer: letters
   model.dropout: 0.3
   cross_entropy: {epochs: 18, label_smoothing: 0.1}
   self_critical: {kl: 0.03, learning_rate: 2.0e-4}

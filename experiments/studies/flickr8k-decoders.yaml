@@ -1,6 +1,6 @@
 # The decoders of docs/decoders.md on the flickr8k study's dataset. They share its records.
 title: Other decoders on Flickr8k
-settings: {size: small}
+settings: {size: small, captions.tokenizer: letters, ltg.start: random}
 share: false
 columns: [Bleu_4, METEOR, ROUGE_L, CIDEr, val_cider]
 rows:

@@ -2,7 +2,7 @@
 # docs/results.md has the dataset's command and the results.
 title: Flickr8k with SigLIP 2
 seeds: [0, 1, 2]
-settings: {size: small, cross_entropy.epochs: 4}
+settings: {size: small, cross_entropy.epochs: 4, captions.tokenizer: letters, ltg.start: random}
 columns: [Bleu_4, ROUGE_L, CIDEr, val_cider]
 rows:
   - {name: MIL-Soft-Attention, preset: mil-soft-attention}

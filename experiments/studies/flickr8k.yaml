@@ -2,7 +2,7 @@
 # XE is after cross-entropy training, and SC after self-critical training. Only rows with three seeds are tested.
 title: Flickr8k
 seeds: [0, 1, 2]
-settings: {size: small}
+settings: {size: small, captions.tokenizer: letters, ltg.start: random}
 columns: [Bleu_4, METEOR, ROUGE_L, CIDEr, val_cider, dangling_share]
 rows:
   - {name: Soft Attention, preset: soft-attention}
