@@ -187,7 +187,7 @@ def _differences_sheet(results: list[RowResult]) -> Table:
                 seeds[control],
                 *figures(found),
                 key,
-                found and found.compares.value,
+                found.compares.value if found else None,
             ]
             for result in results
             for (key, control), found in result.differences.items()
