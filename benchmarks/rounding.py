@@ -43,6 +43,7 @@ def measure(run: Path, images: int = 32) -> dict[str, dict[str, float]]:
     data = KarpathyDataModule(
         config.data,
         evaluation_batch_size=images,
+        tokenizer=config.captions.tokenizer,
         min_count=config.captions.min_count,
         max_length=module.shape.max_length,
         more_words=model.header.words,

@@ -78,7 +78,9 @@ class _Clip:
         import open_clip
         import torch
 
-        self._device = "cuda" if torch.cuda.is_available() else "cpu"
+        from caption_metrics.gpu import has_kernels
+
+        self._device = "cuda" if torch.cuda.is_available() and has_kernels(0) else "cpu"
         try:
             model, self._resize = open_clip.create_model_from_pretrained(source, device=self._device)
             self._tokenize = open_clip.get_tokenizer(source)

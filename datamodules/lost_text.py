@@ -14,10 +14,9 @@ def cut_captions(lengths: np.ndarray, max_length: int) -> str | None:
     """`lengths` are in words, and `max_length` also counts the end token."""
     if not (cut := int((lengths >= max_length).sum())):
         return None
-    return (
-        f"captions.max_length={max_length} cuts {cut:,} of the {len(lengths):,} training captions short. "
-        f"captions.max_length={math.ceil(np.quantile(lengths, 0.99)) + 1} would keep 99% of them whole."
-    )
+    enough = math.ceil(np.quantile(lengths, 0.99)) + 1
+    advice = f" captions.max_length={enough} would keep 99% of them whole." if enough > max_length else ""
+    return f"captions.max_length={max_length} cuts {cut:,} of the {len(lengths):,} training captions.{advice}"
 
 
 def cuts_too_many(lengths: np.ndarray, max_length: int) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from pytorch_lightning import LightningModule
 
+from datamodules.features.device import best_device
 from datamodules.io.paths import user_path
 from datamodules.karpathy import KarpathyDataModule
 from datamodules.origin import Origin
@@ -125,7 +126,7 @@ class SelfContainedModule(LightningModule, metaclass=KeepsHyperParameters):
                 checkpoint_path, map_location, hparams_file, strict, weights_only, **kwargs
             )
         file = user_path(checkpoint_path) if isinstance(checkpoint_path, str | Path) else checkpoint_path
-        place = map_location or (None if torch.cuda.is_available() else "cpu")
+        place = map_location or (None if best_device().type == "cuda" else "cpu")
         content = torch.load(file, place, weights_only=weights_only is not False)
         arguments = content.get(cls.CHECKPOINT_HYPER_PARAMS_KEY, {})
         if not arguments and HEADER in content:

@@ -2,11 +2,12 @@
 
 import logging
 import os
-import re
 import subprocess
 from functools import cache
 
 import torch
+
+from caption_metrics.gpu import has_kernels
 
 log = logging.getLogger(__name__)
 
@@ -18,19 +19,6 @@ def best_device() -> torch.device:
         return torch.device("cuda")
     _warn_of_unused_gpu()
     return torch.device("cpu")
-
-
-def has_kernels(gpu: int) -> bool:
-    """`is_available` asks only the driver, so it is also true for a GPU that this torch was not built for."""
-    built = re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
-    if not built:  # ROCm
-        return True
-    capability = torch.cuda.get_device_capability(gpu)
-    # Machine code runs on later GPUs of its own generation. PTX ("compute") is compiled for any later one.
-    return any(
-        divmod(int(target), 10) <= capability and (kind == "compute" or int(target) // 10 == capability[0])
-        for kind, target in built
-    )
 
 
 def has_bf16(device: torch.device) -> bool:

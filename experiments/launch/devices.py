@@ -18,7 +18,8 @@ from pytorch_lightning.plugins.environments import (
 from pytorch_lightning.strategies import Strategy
 
 from callbacks.preemption import SIGNALS
-from datamodules.features.device import best_device, has_bf16, has_kernels, missing_kernels
+from caption_metrics.gpu import has_kernels
+from datamodules.features.device import best_device, has_bf16, missing_kernels
 from experiments.config.methods import build_named
 from experiments.config.schema import TrainerConfig
 from experiments.errors import ExperimentError
