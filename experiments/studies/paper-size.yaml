@@ -19,6 +19,5 @@ rows:
   - {name: FC+HSG (SC), preset: fc-hsg, settings: *brief}
   - {name: Up-Down (XE), preset: updown, stage: cross_entropy, settings: *brief}
   - {name: Up-Down (SC), preset: updown, settings: *brief}
-  - {name: Up-Down+HSG at λ = 0 (XE), preset: updown-hsg, settings: {hsg.cross_entropy_weight: 0, self_critical.epochs: 0}}
   - {name: Up-Down+HSG (XE), preset: updown-hsg, stage: cross_entropy, settings: *brief}
   - {name: Up-Down+HSG (SC), preset: updown-hsg, settings: *brief}
