@@ -79,6 +79,12 @@ class Dataset:
         return np.fromfile(self.path / PICTURES, DIGEST) if known else self.checksums
 
     @cached_property
+    def descriptions(self) -> np.ndarray:
+        """A digest of each image's name and captions, which a resized or converted picture keeps."""
+        texts = (json.dumps([Path(each.file).stem, sorted(each.captions)]).encode() for each in self.images)
+        return np.fromiter(map(xxhash.xxh3_64_intdigest, texts), DIGEST)
+
+    @cached_property
     def _readers(self) -> list[ShardReader]:
         return [reader_of(self.path / name) for name in self.manifest.shards]
 

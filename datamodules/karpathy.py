@@ -17,7 +17,7 @@ from datamodules.errors import DataError
 from datamodules.io.paths import user_path
 from datamodules.loading.sampler import BatchPlan, TrainingSampler, evaluation_plans
 from datamodules.loading.worker_signals import LeaveSignalsToParent, start_method
-from datamodules.lost_text import cut_captions, dropped_numbers
+from datamodules.lost_text import cut_captions, dropped_numbers, unknown_words
 from datamodules.origin import Origin
 from datamodules.tokenizers import TOKENIZERS, scorers_words
 from datamodules.trained_pictures import TrainedPictures
@@ -125,7 +125,8 @@ class KarpathyDataModule(LightningDataModule):
             self._said_what_is_lost, split = True, self._split("train")
             cleaned = [self.dataset.images[i] for i in split.indices] if self.tokenizer == "letters" else []
             cut = cut_captions(split.references.caption_lengths, self.max_length)
-            for sentence in filter(None, (cut, dropped_numbers(cleaned))):
+            rare = unknown_words(split.references.words, len(self.vocabulary), self.min_count)
+            for sentence in filter(None, (cut, rare, dropped_numbers(cleaned))):
                 log.warning(sentence)
 
     def _options(self) -> dict[str, Any]:

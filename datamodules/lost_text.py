@@ -8,6 +8,7 @@ import numpy as np
 from datamodules.dataset import ImageRecord
 
 MOST_CUT = 0.25  # A preset's length cuts the odd long caption. Past this share, the length is wrong.
+MOST_UNKNOWN = 0.05  # Any corpus has a few rare words.
 
 
 def cut_captions(lengths: np.ndarray, max_length: int) -> str | None:
@@ -31,3 +32,9 @@ def dropped_numbers(images: Sequence[ImageRecord]) -> str | None:
         f"captions.tokenizer=letters drops the numbers from {lost:,} of the {len(captions):,} training "
         "captions. captions.tokenizer=words keeps them."
     )
+
+
+def unknown_words(tokens: np.ndarray, vocabulary_size: int, min_count: int) -> str | None:
+    if (share := (tokens >= vocabulary_size).mean()) <= MOST_UNKNOWN:
+        return None
+    return f"captions.min_count={min_count} turns {share:.0%} of the training words into <unk>."

@@ -7,6 +7,18 @@ from caption_metrics.scripts import is_latin, unicode_tokens
 from caption_metrics.tokenizer import for_treebank, tokenize_in_python
 from datamodules.captions.cleaning import clean
 
+# The scorer reads these signs so. A model keeps the signs themselves, or it would write dollars for euros.
+RESPELT = {
+    "(": "-lrb-",
+    ")": "-rrb-",
+    "[": "-lsb-",
+    "]": "-rsb-",
+    "{": "-lcb-",
+    "}": "-rcb-",
+    "£": "#",
+    "€": "$",
+}
+
 
 def scorers_words(captions: Sequence[str]) -> list[str]:
     """One image's references, as `evaluate` reads them."""
@@ -24,7 +36,10 @@ def words(caption: str) -> str:
 
 @lru_cache(maxsize=2**18)  # The Treebank's rules are slow, and hardly ever look past a space.
 def _tokens_between_spaces(text: str) -> str:
-    return tokenize_in_python([for_treebank(text)])[0]
+    tokens = tokenize_in_python([for_treebank(text)])[0]
+    for sign, spelling in RESPELT.items():
+        tokens = tokens.replace(spelling, sign) if sign in text else tokens
+    return tokens
 
 
 TOKENIZERS: dict[str, Callable[[str], str]] = {"words": words, "letters": clean}

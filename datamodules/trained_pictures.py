@@ -26,7 +26,7 @@ class Overlap(NamedTuple):
 
 
 class TrainedPictures:
-    """Knows an image by its picture and by its features, as some datasets have a digest of only one."""
+    """Knows an image by any of its picture, its features, and its name together with its captions."""
 
     def __init__(self, digests: Iterable[np.ndarray] = ()) -> None:
         self.digests = np.unique(np.concatenate([np.empty(0, DIGEST), *digests]))
@@ -34,7 +34,7 @@ class TrainedPictures:
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
         training = [index for index in dataset.indices("train") if dataset.images[index].captions]
-        return cls([dataset.pictures[training], dataset.checksums[training]])
+        return cls(digests[training] for digests in _marks(dataset))
 
     @classmethod
     def from_text(cls, text: str | None) -> Self:
@@ -65,7 +65,7 @@ class TrainedPictures:
 
     def among(self, dataset: Dataset, indices: Sequence[int]) -> list[int]:
         at = np.array(indices, np.int64)
-        seen = np.isin(dataset.pictures[at], self.digests) | np.isin(dataset.checksums[at], self.digests)
+        seen = np.isin([digests[at] for digests in _marks(dataset)], self.digests).any(axis=0)
         return at[seen].tolist()
 
     def overlap(self, dataset: Dataset, held_out: Sequence[int]) -> Overlap:
@@ -75,3 +75,7 @@ class TrainedPictures:
         trained_on_it = len(self.among(dataset, training)) == len(training)
         copies = self.of(dataset).among(dataset, seen) if trained_on_it else []
         return Overlap(sorted({*seen} - {*copies}), copies)
+
+
+def _marks(dataset: Dataset) -> tuple[np.ndarray, ...]:
+    return dataset.pictures, dataset.checksums, dataset.descriptions

@@ -42,6 +42,8 @@ CAPTION_NAMES = (  # The first pattern that finds a column decides.
 # How R, pandas, spreadsheets and databases write that a cell is empty.
 MISSING = re.compile(r"NA|#?N/A|n/a|NaN|nan|<NA>|NULL|null|None|\\N|#(NAME\?|VALUE!|REF!|NULL!)")
 PYTHON_STRING = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\"""")
+_STRINGS = rf"(?:{PYTHON_STRING.pattern})(?:\s*,\s*(?:{PYTHON_STRING.pattern}))+"
+LIST = re.compile(rf"""\[\s*(["'].*["'])?\s*\]|c\(".*"\)|[({{]?\s*{_STRINGS}\s*[)}}]?""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,9 @@ class Columns:
         if self.folder and (folder := _present(self.folder.of(row))):
             folder = parse_file(folder, place).rstrip("/")
             file = folder if folder.endswith(file) else f"{folder}/{file}"
-        captions = (text for field in self.captions for text in parse_captions(_listed(field.of(row)), place))
+        captions = (
+            text for field in self.captions for text in parse_captions(listed_captions(field.of(row)), place)
+        )
         is_flagged = any(is_true(flag.of(row)) for flag in self.flags)
         return CaptionedImage(
             id=parse_id(file, place) if image_id is None else image_id,
@@ -118,11 +122,9 @@ def _present(value: Any) -> Any:
     return None if isinstance(value, str) and MISSING.fullmatch(value.strip()) else value
 
 
-def _listed(cell: Any) -> Any:
-    """Several captions in one cell, as JSON, pandas or R writes a list."""
-    if not isinstance(cell, str) or not re.fullmatch(
-        r"""\s*(\[\s*(["'].*["'])?\s*\]|c\(".*"\))\s*""", cell, re.DOTALL
-    ):
+def listed_captions(cell: Any) -> Any:
+    """Several captions in one cell, as JSON, pandas, R or SQL writes a list."""
+    if not isinstance(cell, str) or not LIST.fullmatch(cell.strip()):
         return cell
     with suppress(ValueError, RecursionError):
         return json.loads(cell)

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from datamodules.errors import DataError
+
 log = logging.getLogger(__name__)
 
 _NAMES = r"s|[bes]o[sct]|cls|sep|pad|go|stop|(?:begin|start|end)(?:[_ ]?of[_ ]?[a-z]{1,12}|_?seq)?"
@@ -18,7 +20,15 @@ POSSIBLE_MARKER = (
     r"(?!.(?:unk|person)\b)(?:</?[\w-]{1,30}>|\[/?[\w-]{1,30}\])"
     r"|(?<!\S)[_#*]{0,2}(?:start|begin|end|[bes]os|ssss|eeee)[_#*]{0,2}(?![^\s.])"
 )
-MARKED_SHARE, POSSIBLY_MARKED_SHARE, FEWEST_POSSIBLY_MARKED = 0.2, 0.75, 5
+# A decoder that is not stopped at its end marker goes on writing.
+FROM_THE_END = re.compile(
+    r"(?<=[^\s>])\s*(?:</s>|<(?:end|eos|stop)>|<\|(?:endoftext|im_end)\|>|\bendseq\b).*", re.I | re.S
+)
+# What a language model's raw output has beside the caption: a role, reasoning, or pieces of words.
+NOT_DECODED = re.compile(
+    r"\b(?:USER|ASSISTANT):|(?:^|[>\n])assistant\n|\[/INST\]|</think>|(?:^| )▁\w+ ?▁| Ġ\w+ Ġ"
+)
+MARKED_SHARE, POSSIBLY_MARKED_SHARE, FEWEST_POSSIBLY_MARKED = 0.05, 0.75, 5
 SAMPLE = 1000
 
 
@@ -31,19 +41,34 @@ def marker_remover(captions: Sequence[str], path: Path) -> Callable[[str], str] 
     sample = list(dict.fromkeys(sample_of(captions)))
     known = _Ends([MARKER])
     many = max(MARKED_SHARE * len(sample), 1 + (len(sample) > 1))
+    if len(raw := [text for text in sample if NOT_DECODED.search(text)]) >= max(many, len(sample) / 2):
+        raise DataError(
+            f"{path}: its captions hold a model's prompt, reasoning or pieces of words, "
+            f"as in {raw[0]!r:.160}. Save only the decoded answers."
+        )
     patterns = [MARKER] if sum(bool(known.markers(caption)) for caption in sample) >= many else []
+    running_on = [text for text in sample if FROM_THE_END.search(known.stripped(text))]
+    if cuts := len(running_on) >= many:
+        log.warning("%s: ended each caption at its first end marker, as in %.160r.", path, running_on[0])
+        sample = [FROM_THE_END.sub("", text) for text in sample]
     if len(inside := [text for text in sample if re.search(MARKER, known.stripped(text), re.I)]) >= many:
         log.warning("%s: markers inside its captions are read as words, as in %.160r.", path, inside[0])
-    possible = _Ends([POSSIBLE_MARKER])
-    counts = Counter(token for caption in sample for token in possible.markers(known.stripped(caption)))
-    enough = max(POSSIBLY_MARKED_SHARE * len(sample), FEWEST_POSSIBLY_MARKED)
-    patterns += [_whole_word(token) for token, count in counts.items() if count >= enough]
-    if not patterns:
+    patterns += _possible_markers([known.stripped(caption) for caption in sample])
+    if not (patterns or cuts):
         return None
-    ends = _Ends(patterns)
-    names = dict.fromkeys(token for caption in sample for token in ends.markers(caption))
-    log.warning("%s: removed the markers around its captions: %s", path, " ".join(names))
-    return ends.stripped
+    ends = _Ends(patterns or [MARKER])
+    if names := dict.fromkeys(token for caption in sample for token in ends.markers(caption)):
+        log.warning("%s: removed the markers around its captions: %s", path, " ".join(names))
+    return lambda caption: ends.stripped(FROM_THE_END.sub("", caption) if cuts else caption)
+
+
+def _possible_markers(captions: Sequence[str]) -> list[str]:
+    """Once one is common enough, its partner needs less: a caption that was cut off has no end marker."""
+    possible = _Ends([POSSIBLE_MARKER])
+    counts = Counter(token for caption in captions for token in possible.markers(caption))
+    if max(counts.values(), default=0) < max(POSSIBLY_MARKED_SHARE * len(captions), FEWEST_POSSIBLY_MARKED):
+        return []
+    return [_whole_word(token) for token, count in counts.items() if count >= max(len(captions) / 4, 2)]
 
 
 def without_any_marker(text: str) -> str:

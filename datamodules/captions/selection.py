@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.captions import splits
-from datamodules.captions.cleaning import clean
 from datamodules.captions.reading import read_captions
 from datamodules.captions.records import CaptionedImage
 from datamodules.errors import DataError
 from datamodules.limits import MAX_CAPTION_CHARACTERS
 from datamodules.problems import counted, listed
+from datamodules.tokenizers import words
 
 log = logging.getLogger(__name__)
 
@@ -55,17 +55,17 @@ def _usable(images: Sequence[CaptionedImage]) -> tuple[list[CaptionedImage], lis
                 f"{image.place}: {image.file} has a caption of over {MAX_CAPTION_CHARACTERS:,} characters"
             )
             continue
-        if image.split in ("train", "restval") and not all(map(clean, image.captions)):
+        if image.split in ("train", "restval") and not all(map(words, image.captions)):
             wordless += [
-                f"{image.place}: {caption!r:.60}" for caption in image.captions if not clean(caption)
+                f"{image.place}: {caption!r:.60}" for caption in image.captions if not words(caption)
             ]
-            image = replace(image, captions=tuple(filter(clean, image.captions)))
+            image = replace(image, captions=tuple(filter(words, image.captions)))
         if image.captions or image.split == "test":
             usable.append(image)
         else:
             problems.append(f"{image.place}: {image.file} has no caption with a word in it")
     if wordless:
         log.warning(
-            "Left out %s with no letters:\n%s", counted(len(wordless), "training caption"), listed(wordless)
+            "Left out %s with no words:\n%s", counted(len(wordless), "training caption"), listed(wordless)
         )
     return usable, problems

@@ -16,9 +16,10 @@ NONE = "none"
 ESCAPES = {r"\n": "\n", r"\t": "\t"}
 SEPARATOR = re.compile(r"&{2,}|\|{2,}|;{2,}|<sep>|\[sep\]|<\|sep\|>", re.IGNORECASE)  # Never part of prose.
 POSSIBLE_SEPARATOR = re.compile(
-    r"([#@~^$%*+=/\\:_-])\1+|[|;；｜¦§•#~^\t\n\x1e\x1f]|(?<= )[@*/\\](?= )|\.,|</?\w{1,20} ?/?>"
+    r"<\|\w{1,20}\|>|\\n|([#@~^$%*+=/\\:_-])\1+|[|;；｜¦§•#~^\t\n\x1e\x1f]"
+    r"|(?<= )[@&*/\\](?= )|\.,|</?\w{1,20} ?/?>"
 )
-JOINED_SHARE, POSSIBLY_JOINED_SHARE, FEWEST_POSSIBLY_JOINED = 0.1, 0.5, 2
+JOINED_SHARE, POSSIBLY_JOINED_SHARE, FEWEST_POSSIBLY_JOINED = 0.1, 0.25, 2
 LONGEST_JOINED_CAPTION = 300  # Characters. Longer parts are the paragraphs of one description.
 
 
@@ -35,13 +36,13 @@ def separator_in(captions: Sequence[str], images: int, path: Path, given: str | 
             separator,
         )
         return separator
-    if len(captions) > images:  # The file has another way to give an image several captions.
+    if len(captions) > 1.5 * images:  # The file has another way to give an image several captions.
         return None
     separator, joined = _commonest(POSSIBLE_SEPARATOR, sample)
     if len(joined) > POSSIBLY_JOINED_SHARE * len(sample) and len(joined) >= FEWEST_POSSIBLY_JOINED:
         typed = shlex.quote({text: escape for escape, text in ESCAPES.items()}.get(separator, separator))
         raise DataError(
-            f"{path}: most captions look like several, joined by {separator!r}, as in {joined[0]!r:.160}. "
+            f"{path}: many captions look like several, joined by {separator!r}, as in {joined[0]!r:.160}. "
             f"Split them with --caption-separator={typed}, or keep them whole with --caption-separator=none."
         )
     return None
@@ -80,7 +81,7 @@ def _reads_as_several(caption: str, separator: str) -> bool:
     if len(parts) < 2 or "\n\n" in caption or not all(map(_could_be_a_caption, parts)):
         return False
     is_one_sentence = parts[0][0].isupper() and all(part[0].islower() for part in parts[1:])
-    return not (is_one_sentence and separator in (";", "\n", "--"))
+    return not (is_one_sentence and separator in (";", "\n", "--", "&"))
 
 
 def _could_be_a_caption(text: str) -> bool:

@@ -47,10 +47,21 @@ def has_effect(key: str, config: Config, until: str | None = None) -> bool:
     """False for a setting of a part that the method lacks, or that only stages off or after `until` read."""
     kind, (section, _, name) = method_class(config.method), key.partition(".")
     stages = kind.stages[: list(kind.stages).index(until) + 1] if until in kind.stages else kind.stages
+    if _is_switched_off(key, config):
+        return False
     if not name or section in FOR_EVERY_METHOD or (section in stages and name in ("epochs", "source")):
         return True
     on = [stage for stage in stages if config.epochs(stage)]
     return section in ("options", *sections_of(kind), *on) and bool(stages_reading(key, config.method, on))
+
+
+def _is_switched_off(key: str, config: Config) -> bool:
+    section, _, name = key.partition(".")
+    if name in ("decay_factor", "decay_epochs") and section in method_class(config.method).stages:
+        return config.stage(section).schedule not in ("step", "plateau")
+    return (key == "model.lstm_init_range" and config.model.init_range is not None) or (
+        key == "search.length_penalty" and config.search.beam == 1
+    )
 
 
 def shapes_the_network(key: str, method: str) -> bool:

@@ -59,6 +59,12 @@ def untested_in_words(systems: Sequence[System]) -> list[str]:
             f"The seeds of {_listed(sharing)} share {shared}, whose luck is not measured, "
             f"so {cannot_judge(sharing)}."
         )
+    unknown = [each for each in systems if each.runs[1:] and not all(run.source.is_run for run in each.runs)]
+    if unknown:
+        sentences.append(
+            f"That takes the models of {_listed([each.name for each in unknown])} to have been trained "
+            "apart, which an export or a results file cannot show."
+        )
     return sentences
 
 

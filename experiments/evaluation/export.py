@@ -46,10 +46,8 @@ def export(
         log.warning(
             "The model card has no scores. Give --data, with captioned test images that are new to it."
         )
-    elif (
-        model.trained_until != "self_critical"
-    ):  # The stage may have had a reward, but these weights have not.
-        scores.signature["reward"] = "none"
+    elif model.trained_until != "self_critical":  # The run's own reward has not shaped these weights.
+        scores.signature["reward"] = "unknown" if model.config.init else "none"
     for name in model.module.training_only:
         delattr(model.module, name)
     header = replace(

@@ -82,6 +82,7 @@ def _scores(scores: Scores, data: Path) -> str:
     lines = [
         f"Scores are ×100, on the test split of {_code(data.absolute().name)}.",
         *(note.format(scores.signature[key]) for key, note in notes.items() if key in scores.signature),
+        *map(_code, scores.notes),  # They quote captions.
         f"Signature: {_code(signature)}",
     ]
     return f"{table.markdown()}\n" + "\n".join(lines)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from caption_metrics.errors import ScoringError
+from datamodules.captions.columns import listed_captions
 from datamodules.captions.fields import Described, FieldsError
 from datamodules.captions.json_files import parse_json
 from datamodules.captions.markers import marker_remover
@@ -124,7 +125,7 @@ def _id_key(entry: Any) -> str | None:
 def _from_entry(entry: Any, place: str) -> list[Prediction]:
     if not (key := _id_key(entry)):
         raise ScoringError(f'{place} needs "image_id" and "caption", but is {entry!r:.80}. {_EXPECTED}')
-    image, given = parse_id(entry[key], place), entry["caption"]
+    image, given = parse_id(entry[key], place), listed_captions(entry["caption"])
     captions = given if isinstance(given, list) and given else [given]
     if not all(isinstance(caption, str) for caption in captions):
         raise ScoringError(

@@ -14,7 +14,7 @@ class Lineage:
     taken: set[Mark] = field(default_factory=set)
 
     def shared_with(self, other: "Lineage") -> set[str]:
-        common = self.taken & (other.taken | other.trained) | self.trained & other.taken
+        common = (self.taken | self.trained) & (other.taken | other.trained)
         return {stage for stage, _ in common}
 
 

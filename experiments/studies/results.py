@@ -47,6 +47,7 @@ class RowResult:
     # By the score's key and the control's name.
     differences: dict[tuple[str, str], significance.Difference | None] = field(default_factory=dict)
     shares_stage: bool = False  # Its seeds do.
+    training_copies: int = 0  # scored images that the training split has too
 
 
 def check_scorable(study: Study) -> None:
@@ -97,7 +98,10 @@ def collect_results(study: Study) -> list[RowResult]:
             for control in row.against
         }
         published = row.published if on_coco else {}
-        results.append(RowResult(row.name, seeds, values, published, differences, _share_a_stage(records)))
+        copies = max((record.signature.get("training_copies", 0) for record in records), default=0)
+        results.append(
+            RowResult(row.name, seeds, values, published, differences, _share_a_stage(records), copies)
+        )
     return results
 
 

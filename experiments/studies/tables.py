@@ -112,6 +112,8 @@ def _scores(study: Study, results: list[RowResult]) -> Table:
         note += (
             " Images that trained an init= model, or that have a copy in the training split, are left out."
         )
+    if copies := max(result.training_copies for result in results):
+        note += f" The training split has a copy of {copies:,} of the scored images."
     if sharing := [result.name for result in results if result.shares_stage]:
         note += (
             f" The seeds of {', '.join(sharing)} share an early stage or an init= model, "

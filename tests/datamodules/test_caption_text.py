@@ -48,10 +48,39 @@ def test_markers_are_removed_and_named(read, caplog, form):
     assert "removed the markers" in caplog.text
 
 
-def test_text_after_a_marker_is_kept_and_said_aloud(read, caplog):
-    texts = [f"{first} </s> a a" for first, _ in PAIRS]
-    assert read(texts) == [(text,) for text in texts]
-    assert "markers inside its captions are read as words" in caplog.text
+@pytest.mark.parametrize("form", ["{} </s> a a", "<start> {} <end> a the", "{} <END> <NULL> <NULL>"])
+def test_a_caption_ends_at_its_first_end_marker(read, caplog, form):
+    assert read([form.format(first) for first, _ in PAIRS]) == [(first,) for first, _ in PAIRS]
+    assert "ended each caption at its first end marker" in caplog.text
+
+
+def test_a_bare_end_marker_that_some_captions_lack(read):
+    texts = [second for _, second in PAIRS]
+    assert read([f"start {text}" + " end" * (n % 2) for n, text in enumerate(texts)]) == [(t,) for t in texts]
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["<|im_start|>assistant\n{}", "<think>Hm.</think> {}", "USER: <image> ASSISTANT: {}", "▁A ▁big ▁{}"],
+)
+def test_a_models_raw_output_is_refused(read, form):
+    with pytest.raises(DataError, match="only the decoded answers"):
+        read([form.format(first) for first, _ in PAIRS])
+
+
+@pytest.mark.parametrize("form", ["({!r}, {!r})", '{{"{}","{}"}}', '"{}", "{}"'])
+def test_a_list_that_was_saved_as_text(read, form):
+    assert read([form.format(*pair) for pair in PAIRS]) == PAIRS
+
+
+def test_captions_joined_by_an_end_marker_are_not_cut_to_the_first(read):
+    with pytest.raises(DataError, match="look like several"):
+        read(["<|endoftext|>".join(pair) for pair in PAIRS])
+
+
+def test_joined_captions_are_noticed_among_single_ones(read):
+    with pytest.raises(DataError, match="look like several"):
+        read([["A lone bird", "A bird"], "A bee", "A wasp", *("|".join(pair) for pair in PAIRS[:2])])
 
 
 def test_captions_that_were_cut_before_their_end_marker(read):
@@ -90,7 +119,8 @@ def test_a_separator_that_is_never_prose_splits_captions(read, caplog, separator
 
 
 @pytest.mark.parametrize(
-    "separator", ["|", " | ", "; ", "\n", "\t", " / ", "###", "#", " @@ ", "<br>", " -- "]
+    "separator",
+    ["|", " | ", "; ", "\n", "\t", " / ", "###", "#", " @@ ", "<br>", " -- ", " & ", "\\n"],
 )
 def test_a_doubtful_separator_is_refused_with_the_option_that_reads_it(read, separator):
     joined = [separator.join(pair) for pair in PAIRS]

@@ -42,10 +42,25 @@ def test_words_are_the_scorers_tokens(caption, expected):
     assert words(caption) == expected == scorers_words([caption])[0]
 
 
+def test_signs_are_written_as_they_were_and_scored_as_the_caption_is():
+    caption = "A ball (red) for €5 or £4."
+    assert words(caption) == "a ball ( red ) for € 5 or £ 4"
+    assert scorers_words([words(caption)]) == scorers_words([caption])
+
+
+def test_a_caption_of_numbers_is_kept_and_rare_words_are_counted(guidecap, tmp_path):
+    settings = dataset_of(tmp_path, "10:30 {number}")
+    trained = guidecap("train", "fc", *settings, "cross_entropy.epochs=1", "captions.min_count=5")
+    assert trained.code == 0 and "captions.min_count=5 turns 50% of the training words" in trained.err
+
+
 def test_they_are_so_on_real_captions(real_data):
     lines = (real_data / "flickr8k/Flickr8k.token.txt").read_text().splitlines()[::10]
     captions = [line.partition("\t")[2] for line in lines]
-    assert sum(words(each) != scorers_words([each])[0] for each in captions) <= len(captions) / 1000
+    assert (
+        sum(scorers_words([words(each)]) != scorers_words([each]) for each in captions)
+        <= len(captions) / 1000
+    )
 
 
 @pytest.mark.parametrize("tokenizer", ["words", "letters"])

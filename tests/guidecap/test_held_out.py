@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from pytorch_lightning import Trainer
 
 import guidecap as api
@@ -186,3 +187,21 @@ def test_the_digests_of_cocos_training_images_take_under_three_megabytes():
     digests = np.random.default_rng(0).integers(2**64, size=(2, 113_287), dtype=np.uint64)
     text = TrainedPictures(digests).to_text()
     assert len(text) < 3e6 and set(TrainedPictures.from_text(text).digests) == set(digests.ravel())
+
+
+def test_a_resized_training_picture_is_known_by_its_name_and_captions(
+    guidecap, trained, scenes_data, tmp_path
+):
+    images = json.loads((scenes_data.parent / "captions.json").read_text())["images"]
+    for at, image in enumerate(images):
+        picture = Image.open(scenes_data.parent / "images" / image["filename"]).resize((50, 50))
+        image.update(
+            filename=image["filename"].replace("png", "jpg"), split="test" if at < 3 else image["split"]
+        )
+        picture.save(tmp_path / image["filename"])
+    (tmp_path / "captions.json").write_text(json.dumps({"images": images}))
+    prepare(
+        tmp_path / "data", captions=[tmp_path / "captions.json"], images=tmp_path, backbone="pixels", grid=2
+    )
+    outcome = guidecap("evaluate", trained("fc"), "--data", tmp_path / "data", *CIDER)
+    assert outcome.code and "3 of the 13" in outcome.err
