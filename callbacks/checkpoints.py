@@ -74,8 +74,10 @@ class StageCheckpoints(Checkpoint):
         if not math.isfinite(score):
             raise Diverged(f"{name} is not finite at step {trainer.global_step}")
         best = self.best and self.best.score
-        # A CIDEr that stays at 0, as that of one image does, tells no epochs apart: the latest is kept.
-        if best is None or (score > best or score == best == 0 if mode == "max" else score < best):
+        # A CIDEr that stays at 0, as that of one image does, tells no epochs apart, so the latest is kept.
+        # The model that a stage started from, at epoch 0, still has to be beaten.
+        tied = self.best and self.best.epoch and score == best == 0
+        if best is None or (score > best or tied if mode == "max" else score < best):
             self.best = Best(score, epoch_number(trainer))
             self._save(trainer, self.best_path, weights_only=True, storage_options={BEST: tuple(self.best)})
 

@@ -15,7 +15,7 @@ class NotLearningWarning(Callback):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert isinstance(pl_module, CaptioningModule)
         logged, stage = trainer.callback_metrics, pl_module.stage
-        had_an_epoch = (trainer.current_epoch or trainer.is_last_batch) and not trainer.fast_dev_run
+        had_an_epoch = (trainer.current_epoch or trainer.is_last_batch) and not trainer.fast_dev_run  # type: ignore[attr-defined]
         # Self-critical training gives up likelihood for its reward.
         if not had_an_epoch or "val/unigram_nll" not in logged or stage == "self_critical":
             return

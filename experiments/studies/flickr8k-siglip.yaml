@@ -2,11 +2,11 @@
 # docs/results.md has the dataset's command and the results.
 title: Flickr8k with SigLIP 2
 seeds: [0, 1, 2]
-settings: {size: small, cross_entropy.epochs: 4, captions.tokenizer: letters, ltg.start: random}
+settings: {size: small, cross_entropy.epochs: 4, captions.tokenizer: letters}
 columns: [Bleu_4, ROUGE_L, CIDEr, val_cider]
 rows:
   - {name: MIL-Soft-Attention, preset: mil-soft-attention}
-  - {name: LTG-Soft-Attention, preset: ltg-soft-attention, against: [MIL-Soft-Attention]}
+  - {name: LTG-Soft-Attention from random, preset: ltg-soft-attention, settings: {ltg.start: random}, against: [MIL-Soft-Attention]}
   - name: FC+HSG at λ = 0 (XE)
     preset: fc-hsg
     stage: cross_entropy

@@ -88,11 +88,11 @@ def test_a_blank_split_among_given_ones_is_refused(write):
 
 
 def test_captions_that_cannot_train_are_named(write, caplog):
-    rows = ["a.jpg,train,A dog", "a.jpg,train,123", "b.jpg,train,?", f"c.jpg,val,{'x' * 10_001}"]
+    rows = ["a.jpg,train,A dog", "a.jpg,train,...", "b.jpg,train,?", f"c.jpg,val,{'x' * 10_001}"]
     images, problems = select(write("c.csv", "image,split,caption", *rows))
     assert [image.captions for image in images] == [("A dog",)]
     assert "line 4: b.jpg has no caption" in problems[0] and "over 10,000 characters" in problems[1]
-    assert "'123'" in caplog.text
+    assert "'...'" in caplog.text
 
 
 def test_flagged_captions_are_left_out_with_a_note(write, caplog):

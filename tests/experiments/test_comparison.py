@@ -53,7 +53,10 @@ def seeds(name, *right, **settings):
 
 def test_only_seeds_that_were_trained_apart_judge_a_method():
     good, poor, lone = seeds("good", 12, 11, 12), seeds("poor", 1, 2, 1), seeds("lone", 0)
-    assert verdict(compare_scored(good + poor)).endswith("and beats poor (111.1) by more than noise.")
+    assert verdict(compare_scored(good + poor)).endswith(  # These have no run folders.
+        "and beats poor (111.1) by more than noise. That takes the models of good and poor to have been "
+        "trained apart, which an export or a results file cannot show."
+    )
     assert compare_scored(good + poor).to_json()["best"]["judges_methods"]
     assert verdict(compare_scored(good[:1] + lone)) == (
         "Of these two runs, good-0 has the best CIDEr (1000.0), and leads lone-0 (0.0) "

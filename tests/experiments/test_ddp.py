@@ -101,7 +101,8 @@ def test_scores_are_those_of_one_process_when_the_split_does_not_divide(trained,
     for ranks in (1, 2):  # Ten images in three batches.
         Job(score, quick, checkpoint, ranks, tmp_path / str(ranks), ranks=ranks).succeed()
     alone = torch.load(tmp_path / "1-0")
-    assert set(alone) == {"val/loss", "val/cider", "test/loss", "test/cider"} and all(alone.values())
+    assert set(alone) == {"val/loss", "val/cider", "val/saturated_gates", "test/loss", "test/cider"}
+    assert all(alone.values())
     assert torch.load(tmp_path / "2-0") == torch.load(tmp_path / "2-1") == pytest.approx(alone, rel=1e-6)
 
 

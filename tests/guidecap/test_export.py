@@ -205,7 +205,10 @@ def test_the_card_says_how_far_and_on_what_the_weights_were_trained(trained, tmp
 
 def test_a_users_text_stays_text_on_the_card(trained, scenes_data, tmp_path):
     data = shutil.copytree(scenes_data, tmp_path / "`<b>d``\n# x")
-    card = card_of(trained("fc", f"data={data}", "search.prefix=a` <1>"), tmp_path / "model")
+    card = card_of(
+        trained("fc", f"data={data}", "captions.tokenizer=letters", "search.prefix=a` <1>"),
+        tmp_path / "model",
+    )
     tokens = [
         child for token in MarkdownIt().parse(card.rpartition("<!--")[0]) for child in token.children or []
     ]

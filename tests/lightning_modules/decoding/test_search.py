@@ -311,7 +311,7 @@ def test_the_narrowest_sampling_is_greedy(options):
         ({"beam": 4, "groups": 0}, "must divide"),
         ({"beam": 4, "groups": 2, "diversity": math.inf}, "from 0 to"),
         ({"beam": 4, "diversity": 2.0}, "only with two groups"),
-        ({"prefix": "42"}, "no letters"),
+        ({"prefix": "?!"}, "no letters or digits"),
     ],
 )
 def test_options_that_make_no_sense_are_refused(options, message):
