@@ -130,7 +130,7 @@ def test_scrambling_the_held_out_references_changes_no_prediction(trained, scene
     scrambled, images = tmp_path / "data", scenes_data.parent / "images"
     prepare(scrambled, captions=[tmp_path / "captions.json"], images=images, backbone="pixels", grid=2)
     checkpoint = (
-        trained("updown-ltg-hsg", "trainer.max_epochs=3", "model.init_range=1")
+        trained("updown-ltg-hsg", "trainer.max_epochs=3", "model.init_range=1", "ltg.start=random")
         / "self_critical"
         / "best.ckpt"
     )
