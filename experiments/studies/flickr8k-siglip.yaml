@@ -1,4 +1,4 @@
-# Each method against its strict control, for a dataset of SigLIP 2 features.
+# HSG, and LTG with a guide that starts at random, against their strict controls, on SigLIP 2 features.
 # docs/results.md has the dataset's command and the results.
 title: Flickr8k with SigLIP 2
 seeds: [0, 1, 2]

@@ -6,6 +6,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 SECTIONS = {
+    "flickr8k-ltg": "LTG against its control",
     "flickr8k": "ResNet-18 features",
     "flickr8k-decoders": "Other decoders",
     "flickr8k-siglip": "SigLIP 2 features",
