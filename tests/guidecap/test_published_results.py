@@ -6,6 +6,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 SECTIONS = {
+    "paper-size": "One epoch at the papers' sizes",
     "flickr8k-ltg": "LTG against its control",
     "flickr8k": "ResNet-18 features",
     "flickr8k-decoders": "Other decoders",
