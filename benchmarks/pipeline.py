@@ -13,8 +13,8 @@ from benchmarks.measuring import median_seconds, now, seconds
 from benchmarks.workloads import LEARNING_RATE, Workloads
 from datamodules.karpathy import KarpathyDataModule
 from datamodules.preparation.pipeline import prepare
-from experiments.config.recipes import resolve
-from experiments.training.experiment import train
+from guidecap.config.recipes import resolve
+from guidecap.training.experiment import train
 from lightning_modules.base import CaptioningModule
 from lightning_modules.options import DataShape
 

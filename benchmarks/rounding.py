@@ -19,7 +19,7 @@ from benchmarks.emulated_gpu import AsCudaDispatches, emulated_gpu
 from datamodules.batch import Captions, Images
 from datamodules.karpathy import KarpathyDataModule
 from datamodules.vocabulary import END
-from experiments.evaluation.loading import load_model
+from guidecap.evaluation.loading import load_model
 from lightning_modules.base import CaptioningModule
 from lightning_modules.blocks import lstm
 

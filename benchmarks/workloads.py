@@ -14,8 +14,8 @@ from benchmarks.baseline_models import Plain, PlainFc, PlainUpDown
 from benchmarks.baseline_transformer import PlainTransformer
 from callbacks.self_critical_cider import cider_reward
 from datamodules.batch import Batch
-from experiments.config.methods import build_module
-from experiments.config.recipes import resolve
+from guidecap.config.methods import build_module
+from guidecap.config.recipes import resolve
 from lightning_modules.base import CaptioningModule
 from lightning_modules.blocks.captioner import Reading
 from lightning_modules.blocks.decoders import FcDecoder, UpDownDecoder

@@ -2,6 +2,6 @@
 
 from guidecap.datasets import prepare
 from guidecap.scores import compare, evaluate, score
-from guidecap.training import export, load, train
+from guidecap.trained_models import export, load, train
 
 __all__ = ["compare", "evaluate", "export", "load", "prepare", "score", "train"]

@@ -11,8 +11,8 @@ from typing import Any, ParamSpec, TypeVar
 from datamodules import limits
 from datamodules.checks import check_range, check_type
 from datamodules.io.paths import user_path
-from experiments.config.suggestions import nearest
-from experiments.errors import ExperimentError
+from guidecap.config.suggestions import nearest
+from guidecap.errors import ExperimentError
 
 Paths = str | Path | Iterable[str | Path]
 Parameters = ParamSpec("Parameters")

@@ -15,8 +15,8 @@ import typer
 from caption_metrics.errors import ScoringError
 from datamodules.errors import DataError
 from datamodules.io.paths import user_path
-from experiments.errors import ExperimentError
-from experiments.runs.provenance import PACKAGES
+from guidecap.errors import ExperimentError
+from guidecap.runs.provenance import PACKAGES
 from guidecap.streams import never_fail
 
 COMMANDS = (

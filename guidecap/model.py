@@ -20,10 +20,10 @@ from datamodules.images.pictures import as_rgb, open_image
 from datamodules.io.paths import user_path
 from datamodules.io.progress import Progress
 from datamodules.limits import MAX_CAPTION_CHARACTERS
-from experiments.errors import ExperimentError
-from experiments.evaluation.loading import TrainedModel, describe
-from experiments.report.explanation import Explanation, explain, log_probabilities
 from guidecap.arguments import checked
+from guidecap.errors import ExperimentError
+from guidecap.evaluation.loading import TrainedModel, describe
+from guidecap.report.explanation import Explanation, explain, log_probabilities
 from lightning_modules.base import CaptioningModule
 
 log = logging.getLogger(__name__)
@@ -78,7 +78,7 @@ class Model:
     @checked
     def plot(self, image: Picture, path: str | Path, caption: str | None = None) -> None:
         """Saves where each word of `caption`, by default the model's own, looked: as PNG, PDF or SVG."""
-        from experiments.report import attention_plot  # Here, because Matplotlib is slow to import.
+        from guidecap.report import attention_plot  # Here, because Matplotlib is slow to import.
 
         attention_plot.check_plot_path(path := user_path(path))
         picture = _opened(image)

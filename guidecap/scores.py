@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from datamodules.io.paths import user_path
-from experiments.errors import ExperimentError
 from guidecap.arguments import (
     Paths,
     check_keywords,
@@ -17,6 +16,7 @@ from guidecap.arguments import (
     optional_path,
     path_list,
 )
+from guidecap.errors import ExperimentError
 from lightning_modules.decoding.search import Search
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def evaluate(
     Images with no references give {}, and their captions go to the file `predictions`.
     """
     from caption_metrics.catalogue import load_metrics
-    from experiments.evaluation.predictions import check_replaceable
+    from guidecap.evaluation.predictions import check_replaceable
 
     check_keywords(Search, search)
     chosen, file, models = load_metrics(metrics), optional_path(predictions), path_list(runs)
@@ -54,7 +54,7 @@ def evaluate(
     if file:
         check_replaceable(file)
 
-    from experiments.evaluation import captioning
+    from guidecap.evaluation import captioning
 
     scores = captioning.evaluate(
         models,
@@ -94,7 +94,7 @@ def score(
 ) -> dict[str, Any]:
     """Scores a file of anyone's captions."""
     from caption_metrics.catalogue import load_metrics
-    from experiments.evaluation.results_file import Reading, score_file
+    from guidecap.evaluation.results_file import Reading, score_file
 
     chosen, path = load_metrics(metrics), user_path(predictions)
     reading = Reading(
@@ -128,8 +128,8 @@ def compare(
 
     `reading` is `score`'s fields, separator and encoding.
     """
-    from experiments.evaluation import comparison
-    from experiments.evaluation.results_file import Reading
+    from guidecap.evaluation import comparison
+    from guidecap.evaluation.results_file import Reading
 
     check_keywords(Reading, reading)
     if not (names := one_or_several(runs)):

@@ -85,8 +85,8 @@ def quick(scenes_data):
 @pytest.fixture(scope="session")
 def trained(quick, tmp_path_factory):
     """Gives the folder of a finished run, made once for each set of arguments. Copy it before changing it."""
-    from experiments.config.recipes import resolve
-    from experiments.training.experiment import train
+    from guidecap.config.recipes import resolve
+    from guidecap.training.experiment import train
 
     @functools.cache
     def run(preset, *settings):

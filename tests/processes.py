@@ -15,7 +15,7 @@ from pathlib import Path
 from guidecap import cli
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["experiments.training.experiment", "torch._dynamo", "pytest"])
+CONTEXT.set_forkserver_preload(["guidecap.training.experiment", "torch._dynamo", "pytest"])
 SECONDS_BEFORE_A_HANG = 600
 
 

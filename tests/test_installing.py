@@ -58,7 +58,7 @@ def test_a_git_url_installs_every_file_and_a_command_that_trains(quick, tmp_path
     [packages] = tmp_path.glob("environment/lib/*/site-packages")
     folders = [path.name for path in packages.iterdir() if (path / "__init__.py").exists()]
     committed = run("git", "ls-tree", "-r", "--name-only", "HEAD", *folders, cwd=CHECKOUT).splitlines()
-    assert len(folders) == 6 and all((packages / name).is_file() for name in committed)
+    assert len(folders) == 5 and all((packages / name).is_file() for name in committed)
     (tmp_path / "experiments").mkdir()
     (tmp_path / "experiments" / "__init__.py").write_text(
         "raise RuntimeError('A folder of the user hid ours.')"

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from experiments.errors import ExperimentError
-from experiments.runs.folder import RunFolder
-from experiments.runs.model_sources import is_export
 from guidecap import load
-from guidecap import search_options as options
+from guidecap.commands.options import search as options
+from guidecap.errors import ExperimentError
+from guidecap.runs.folder import RunFolder
+from guidecap.runs.model_sources import is_export
 
 
 def caption(

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from experiments.errors import ExperimentError
-from guidecap.caption_file_options import (
+from guidecap.commands.options.caption_files import (
     CaptionField,
     CaptionSeparator,
     Encoding,
@@ -15,12 +14,13 @@ from guidecap.caption_file_options import (
     PredictionField,
     PredictionImageField,
 )
-from guidecap.comparison_options import Beam, By, Data, References, Split, Stage
-from guidecap.metric_options import Images, Metrics
-from guidecap.unseen_option import UnseenOnly
+from guidecap.commands.options.comparison import Beam, By, Data, References, Split, Stage
+from guidecap.commands.options.metrics import Images, Metrics
+from guidecap.commands.options.unseen import UnseenOnly
+from guidecap.errors import ExperimentError
 
 if TYPE_CHECKING:
-    from experiments.evaluation.comparison import Comparison
+    from guidecap.evaluation.comparison import Comparison
 
 
 class Format(StrEnum):
@@ -64,8 +64,8 @@ def compare(
     if style and as_json:
         raise ExperimentError("--format and --json each print the whole result. Give one of them.")
 
-    from experiments.evaluation import comparison, verdict
-    from experiments.evaluation.results_file import Reading
+    from guidecap.evaluation import comparison, verdict
+    from guidecap.evaluation.results_file import Reading
 
     found = comparison.compare(
         paths,
@@ -98,7 +98,7 @@ def print_comparison(comparison: "Comparison") -> None:
         print_table,
         print_text,
     )
-    from experiments.evaluation.verdict import meaning, pairs_table, verdict
+    from guidecap.evaluation.verdict import meaning, pairs_table, verdict
 
     systems = comparison.systems
     print_text(verdict(comparison) + "\n")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from experiments.errors import ExperimentError
+from guidecap.errors import ExperimentError
 
 log = logging.getLogger(__name__)
 
@@ -56,9 +56,9 @@ def _scenes(out: Path) -> None:
     from caption_metrics.tables import print_scores
     from datamodules.dataset import Dataset
     from datamodules.preparation.pipeline import prepare
-    from experiments.evaluation.captioning import evaluate
-    from experiments.report.page import write_report
     from guidecap.commands.train import train
+    from guidecap.evaluation.captioning import evaluate
+    from guidecap.report.page import write_report
     from guidecap.scenes import draw_scenes
 
     images, data = out / "scenes" / "images", out / "data"

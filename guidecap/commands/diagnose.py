@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from guidecap import search_options as options
+from guidecap.commands.options import search as options
 
 
 def diagnose(
@@ -16,8 +16,8 @@ def diagnose(
     as_json: Annotated[bool, typer.Option("--json", help="Print only JSON, with every figure.")] = False,
 ) -> None:
     """Say whether a run's guide knows more than its decoder, and whether the decoder takes it."""
-    from experiments.evaluation import diagnosis
-    from experiments.evaluation.loading import load_model
+    from guidecap.evaluation import diagnosis
+    from guidecap.evaluation.loading import load_model
 
     model = load_model(run, stage)
     found = diagnosis.diagnose(model, data, images, run)

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 import typer
 
 import guidecap
-from guidecap import search_options as options
-from guidecap.metric_options import Images, Metrics
-from guidecap.unseen_option import UnseenOnly
+from guidecap.commands.options import search as options
+from guidecap.commands.options.metrics import Images, Metrics
+from guidecap.commands.options.unseen import UnseenOnly
 
 
 def evaluate(

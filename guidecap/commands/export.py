@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from guidecap import search_options as options
-from guidecap import training
-from guidecap.metric_options import Metrics
-from guidecap.unseen_option import UnseenOnly
+from guidecap import trained_models
+from guidecap.commands.options import search as options
+from guidecap.commands.options.metrics import Metrics
+from guidecap.commands.options.unseen import UnseenOnly
 
 log = logging.getLogger(__name__)
 
@@ -23,5 +23,5 @@ def export(
     unseen_only: UnseenOnly = False,
 ) -> None:
     """Write a model to share: safetensors, a config and a model card, with no code and no local path."""
-    training.export(run, folder, stage=stage, data=data, metrics=metrics, unseen_only=unseen_only)
+    trained_models.export(run, folder, stage=stage, data=data, metrics=metrics, unseen_only=unseen_only)
     log.info("Wrote %s. To publish it: hf upload OWNER/NAME %s", folder, folder)

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import typer
 
 from datamodules.store.manifest import FEATURES, MANIFEST
-from experiments.errors import ExperimentError
-from experiments.runs.folder import RunFolder
-from experiments.runs.provenance import in_words
-from experiments.runs.summary import summarise_run
+from guidecap.errors import ExperimentError
+from guidecap.runs.folder import RunFolder
+from guidecap.runs.provenance import in_words
+from guidecap.runs.summary import summarise_run
 
 
 def info(

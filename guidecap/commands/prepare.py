@@ -6,8 +6,8 @@ import typer
 
 import guidecap
 from datamodules.limits import MAX_GRID, MAX_IMAGE_SIZE, MAX_REGIONS, MIN_IMAGE_SIZE
-from experiments.launch.allocator import keep_freed_memory
-from guidecap.caption_file_options import CaptionField, CaptionSeparator, Encoding, ImageField
+from guidecap.commands.options.caption_files import CaptionField, CaptionSeparator, Encoding, ImageField
+from guidecap.training.launch.allocator import keep_freed_memory
 
 
 def _extractor(help: str, *names: str, **options: Any) -> Any:

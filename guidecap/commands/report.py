@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from guidecap.caption_file_options import (
+from guidecap.commands.options.caption_files import (
     CaptionField,
     CaptionSeparator,
     Encoding,
@@ -13,9 +13,9 @@ from guidecap.caption_file_options import (
     PredictionField,
     PredictionImageField,
 )
-from guidecap.comparison_options import Beam, By, Data, References, Split, Stage
-from guidecap.metric_options import Metrics
-from guidecap.unseen_option import UnseenOnly
+from guidecap.commands.options.comparison import Beam, By, Data, References, Split, Stage
+from guidecap.commands.options.metrics import Metrics
+from guidecap.commands.options.unseen import UnseenOnly
 
 PICTURES = 500
 
@@ -54,8 +54,8 @@ def report(
     encoding: Encoding = None,
 ) -> None:
     """Write one self-contained HTML page: scores, training curves, and captions with their attention."""
-    from experiments.evaluation.results_file import Reading
-    from experiments.report.page import write_report
+    from guidecap.evaluation.results_file import Reading
+    from guidecap.report.page import write_report
 
     write_report(
         paths,

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import guidecap
-from guidecap.caption_file_options import (
+from guidecap.commands.options.caption_files import (
     CaptionField,
     CaptionSeparator,
     Encoding,
@@ -15,7 +15,7 @@ from guidecap.caption_file_options import (
     PredictionField,
     PredictionImageField,
 )
-from guidecap.metric_options import Images, Metrics
+from guidecap.commands.options.metrics import Images, Metrics
 
 
 def score(

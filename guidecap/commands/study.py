@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from experiments.errors import ExperimentError
+from guidecap.errors import ExperimentError
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +36,10 @@ def study(
     """Train and score presets × settings × seeds, and write the table. The same command resumes."""
     from callbacks.preemption import Interrupted
     from datamodules.problems import counted
-    from experiments.studies.plan import plan_study
-    from experiments.studies.results import check_scorable, collect_results
-    from experiments.studies.running import run_jobs, unfinished_jobs
-    from experiments.studies.tables import check_replaceable, write_tables
+    from guidecap.studies.plan import plan_study
+    from guidecap.studies.results import check_scorable, collect_results
+    from guidecap.studies.running import run_jobs, unfinished_jobs
+    from guidecap.studies.tables import check_replaceable, write_tables
 
     overrides = [*(settings or []), *([f"metrics={metrics}"] if metrics else [])]
     plan = plan_study(name, overrides, needs_data=not tables_only)

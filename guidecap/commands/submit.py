@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from datamodules.io.paths import user_path
-from experiments.errors import ExperimentError
-from experiments.runs.model_sources import HUB
+from guidecap.errors import ExperimentError
+from guidecap.runs.model_sources import HUB
 
 if TYPE_CHECKING:
-    from experiments.slurm.jobs import Job
-    from experiments.slurm.resources import Resources
+    from guidecap.slurm.jobs import Job
+    from guidecap.slurm.resources import Resources
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ def submit(
     max_running: Annotated[int | None, _cluster("Tasks of each job array that may run at once.")] = None,
 ) -> None:
     """Run a command as SLURM jobs that save, requeue and carry on. Prints the last job's number."""
-    from experiments.slurm import resources as cluster
+    from guidecap.slurm import resources as cluster
 
     given = {each.name: context.params[each.name] for each in fields(cluster.Resources)}
     given = {name: value for name, value in given.items() if value not in (None, (), [])}
@@ -87,7 +87,7 @@ def submit(
         return
     jobs = _jobs(context, command or [], resources, shards, trials, runs_per_gpu or 0, bool(after))
 
-    from experiments.slurm.submission import preview, submit_jobs
+    from guidecap.slurm.submission import preview, submit_jobs
 
     if dry_run:
         print(preview(jobs, after or []), end="")
@@ -125,7 +125,7 @@ def _jobs(
     if shards > 1 and (name != "prepare" or given["shard"]):
         raise ExperimentError("--shards is for prepare, and takes the place of its --shard.")
 
-    from experiments.slurm import jobs
+    from guidecap.slurm import jobs
 
     if name == "agent":
         return jobs.agent_jobs(command, resources, trials, runs_per_gpu)

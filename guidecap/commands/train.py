@@ -3,9 +3,9 @@ from typing import Annotated
 
 import typer
 
-from experiments.launch.parent_watch import end_with_parent
-from experiments.presets import preset_names
+from guidecap.config.built_in import preset_names
 from guidecap.streams import never_fail
+from guidecap.training.launch.parent_watch import end_with_parent
 
 log = logging.getLogger(__name__)
 
@@ -29,16 +29,16 @@ def train(
     Presets: {presets}.
     """
     end_with_parent()
-    from experiments.config.recipes import check_paths, layered
+    from guidecap.config.recipes import check_paths, layered
 
     config = layered(preset, settings or [])
     check_paths(config, needs_out=not (dry_run or config.trainer.fast_dev_run))
 
     from callbacks.preemption import Interrupted
-    from experiments.launch.allocator import keep_freed_memory
-    from experiments.launch.devices import best_device, is_first_process
-    from experiments.launch.failing_rank import exit_without_teardown
-    from experiments.training import experiment, trials
+    from guidecap.training import experiment, trials
+    from guidecap.training.launch.allocator import keep_freed_memory
+    from guidecap.training.launch.devices import best_device, is_first_process
+    from guidecap.training.launch.failing_rank import exit_without_teardown
 
     if dry_run:
         print(trials.describe_plan(config))

@@ -1,7 +1,7 @@
 import pytest
 
-from experiments.runs.folder import RunFolder
-from experiments.runs.metrics_file import read_metrics
+from guidecap.runs.folder import RunFolder
+from guidecap.runs.metrics_file import read_metrics
 from lightning_modules.fc import Fc
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from datamodules.dataset import Dataset
-from experiments.runs.metrics_file import read_metrics
+from guidecap.runs.metrics_file import read_metrics
 from lightning_modules.diagnosis.learning import counting_saturated_gates
 from tests.lightning_modules.generated import batch_of, build, start
 

@@ -5,9 +5,9 @@ import torch
 
 from callbacks.self_critical_cider import bleu_reward, cider_reward
 from datamodules.vocabulary import END
-from experiments.config.methods import build_reward
-from experiments.config.recipes import resolve
-from experiments.errors import ExperimentError
+from guidecap.config.methods import build_reward
+from guidecap.config.recipes import resolve
+from guidecap.errors import ExperimentError
 from tests.lightning_modules.generated import padded, references_of
 
 REFERENCES = references_of([[[2, 3, 4, 5, 6, END]], [[7, 8, END]]])

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from callbacks.schedule import LearningRateSchedule, Schedule
-from experiments.runs.folder import RunFolder
-from experiments.runs.metrics_file import read_metrics
+from guidecap.runs.folder import RunFolder
+from guidecap.runs.metrics_file import read_metrics
 
 STEPS_PER_EPOCH, STEPS = 5, 30
 

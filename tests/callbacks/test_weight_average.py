@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from experiments.config.recipes import resolve
-from experiments.runs.checkpoint_files import read_checkpoint
-from experiments.training.experiment import train
+from guidecap.config.recipes import resolve
+from guidecap.runs.checkpoint_files import read_checkpoint
+from guidecap.training.experiment import train
 from lightning_modules.base import CaptioningModule
 
 NAME = "captioner.decoder.embed.weight"

@@ -7,7 +7,7 @@ from PIL import Image
 
 from datamodules.preparation.pipeline import prepare
 from datamodules.tokenizers import scorers_words, words
-from experiments.runs.folder import RunFolder
+from guidecap.runs.folder import RunFolder
 
 COLOURS = {"red": 7, "green": 12, "blue": 747, "yellow": 3}
 BRIEF = ["size=tiny", "self_critical.epochs=0", "wandb.mode=disabled", "cross_entropy.batch_size=4"]

@@ -6,7 +6,7 @@ import pytest
 import guidecap as api
 from datamodules.dataset import Dataset
 from datamodules.errors import DataError
-from experiments.errors import ExperimentError
+from guidecap.errors import ExperimentError
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import pytest
 from PIL import ExifTags, Image
 
 from datamodules.dataset import Dataset
-from experiments.errors import ExperimentError
-from experiments.evaluation.captioning import evaluate
 from guidecap import load
+from guidecap.errors import ExperimentError
+from guidecap.evaluation.captioning import evaluate
 
 LEARNED = (
     "model.init_range=0.25",

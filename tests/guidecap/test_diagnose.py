@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from datamodules.preparation.pipeline import prepare
-from experiments.runs.metrics_file import read_metrics
+from guidecap.runs.metrics_file import read_metrics
 from guidecap.scenes import draw_scenes
 
 

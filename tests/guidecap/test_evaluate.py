@@ -9,9 +9,9 @@ from pycocotools.coco import COCO
 import guidecap as package
 from datamodules.dataset import Dataset
 from datamodules.preparation.pipeline import prepare
-from experiments.evaluation import captioning as evaluation
-from experiments.runs.checkpoint_files import read_checkpoint, write_checkpoint
-from experiments.runs.folder import RunFolder
+from guidecap.evaluation import captioning as evaluation
+from guidecap.runs.checkpoint_files import read_checkpoint, write_checkpoint
+from guidecap.runs.folder import RunFolder
 
 WIDTHS = """
 from caption_metrics.metric import Metric

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from safetensors.torch import load_file
 
 import guidecap as api
-from experiments.errors import ExperimentError
+from guidecap.errors import ExperimentError
 
 VARIED = ("trainer.max_epochs=3", "model.init_range=1")
 

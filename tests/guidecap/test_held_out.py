@@ -16,11 +16,11 @@ from datamodules.dataset import Dataset
 from datamodules.karpathy import KarpathyDataModule
 from datamodules.preparation.pipeline import prepare
 from datamodules.trained_pictures import TrainedPictures
-from experiments.errors import ExperimentError
-from experiments.evaluation.captioning import evaluate
-from experiments.evaluation.held_out import check_source
-from experiments.runs.folder import RunFolder
-from experiments.runs.metrics_file import read_metrics
+from guidecap.errors import ExperimentError
+from guidecap.evaluation.captioning import evaluate
+from guidecap.evaluation.held_out import check_source
+from guidecap.runs.folder import RunFolder
+from guidecap.runs.metrics_file import read_metrics
 from lightning_modules.fc import Fc
 
 CIDER = ("--metrics", "cider")

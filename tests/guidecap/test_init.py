@@ -9,11 +9,11 @@ from torch.testing import assert_close
 
 import guidecap as api
 from datamodules.preparation.pipeline import prepare
-from experiments.config.recipes import resolve
-from experiments.runs.folder import RunFolder
-from experiments.runs.inheritance import with_inherited_network
-from experiments.runs.metrics_file import read_metrics
-from experiments.training.plan import Plan
+from guidecap.config.recipes import resolve
+from guidecap.runs.folder import RunFolder
+from guidecap.runs.inheritance import with_inherited_network
+from guidecap.runs.metrics_file import read_metrics
+from guidecap.training.plan import Plan
 from tests.processes import Trap, start_training
 
 SHORT = ("size=tiny", "trainer.max_epochs=1", "wandb.mode=disabled")
@@ -45,7 +45,7 @@ def test_on_its_own_dataset_a_module_starts_as_its_source_ended(trained, scenes_
 
 
 def test_words_and_frequent_words_are_matched_by_their_text(trained, other_data, tmp_path, caplog):
-    caplog.set_level("INFO", "experiments")
+    caplog.set_level("INFO", "guidecap")
     source = trained("ltg-soft-attention", "ltg.words=12")
     old, new = api.load(source).module, started("ltg-soft-attention", source, other_data, tmp_path)
     before, after = old.origin.words, new.origin.words

@@ -13,8 +13,8 @@ import guidecap as api
 from datamodules.batch import Images
 from datamodules.dataset import Dataset
 from datamodules.errors import DataError
-from experiments.errors import ExperimentError
-from experiments.runs.folder import RunFolder
+from guidecap.errors import ExperimentError
+from guidecap.runs.folder import RunFolder
 from lightning_modules.base import CaptioningModule
 from lightning_modules.decoding.search import Search
 

@@ -7,7 +7,7 @@ import guidecap as package
 from caption_metrics.counts import corpus_score, image_counts
 from caption_metrics.errors import ScoringError
 from caption_metrics.scoring import score_captions
-from experiments.evaluation.results_file import read_references, score_file
+from guidecap.evaluation.results_file import read_references, score_file
 
 QUICK = ("--metrics", "bleu,rouge,cider")
 IMAGES = [  # Id, file, split, references. Bare words, so that no test waits for Java.

@@ -13,14 +13,14 @@ import pytest
 import torch
 
 from caption_metrics.significance import Difference
-from experiments.config.recipes import layered, resolve
-from experiments.errors import ExperimentError
-from experiments.runs.folder import RunFolder, RunRecord
-from experiments.studies import results as study_results
-from experiments.studies.plan import plan_study
-from experiments.studies.results import RowResult, collect_results
-from experiments.studies.running import run_jobs
-from experiments.studies.tables import write_tables
+from guidecap.config.recipes import layered, resolve
+from guidecap.errors import ExperimentError
+from guidecap.runs.folder import RunFolder, RunRecord
+from guidecap.studies import results as study_results
+from guidecap.studies.plan import plan_study
+from guidecap.studies.results import RowResult, collect_results
+from guidecap.studies.running import run_jobs
+from guidecap.studies.tables import write_tables
 
 PLACES = ["data=data", "out=out"]
 RELEASED = [{"code": {"version": "0.1.0"}}]
@@ -154,9 +154,7 @@ def test_a_control_keeps_its_own_setting_under_a_grid_and_names_keep_their_text(
 
 def test_a_grid_reads_its_recipe_once(monkeypatch):
     read = []
-    monkeypatch.setattr(
-        "experiments.studies.grid.layered", lambda *given: read.append(given) or layered(*given)
-    )
+    monkeypatch.setattr("guidecap.studies.grid.layered", lambda *given: read.append(given) or layered(*given))
     assert len(plan_study("fc-hsg", [*PLACES, "model.hidden=8,16,32", "seeds=0,1"]).runs) == 6
     assert len(read) == 1
 
@@ -175,7 +173,7 @@ def test_jobs_go_on_each_gpu(monkeypatch, jobs, settings, expected):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,GPU-b")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr("experiments.studies.running.POLL_SECONDS", 0)
+    monkeypatch.setattr("guidecap.studies.running.POLL_SECONDS", 0)
     events = []
 
     class Run(subprocess.Popen):

@@ -11,11 +11,11 @@ from PIL import Image
 
 from datamodules.dataset import Dataset
 from datamodules.preparation.pipeline import prepare
-from experiments.runs.folder import RunFolder
-from experiments.runs.metrics_file import PLACE
-from experiments.studies.plan import plan_study
-from experiments.studies.records import describe_content
-from experiments.studies.running import unfinished_jobs
+from guidecap.runs.folder import RunFolder
+from guidecap.runs.metrics_file import PLACE
+from guidecap.studies.plan import plan_study
+from guidecap.studies.records import describe_content
+from guidecap.studies.running import unfinished_jobs
 
 STUDY = """
 columns: [CIDEr, val_cider, minutes]

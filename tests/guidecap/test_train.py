@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from datamodules.preparation.pipeline import prepare
-from experiments.config.recipes import resolve
-from experiments.runs.checkpoint_files import read_checkpoint
-from experiments.runs.folder import RunFolder
-from experiments.runs.metrics_file import read_metrics
+from guidecap.config.recipes import resolve
+from guidecap.runs.checkpoint_files import read_checkpoint
+from guidecap.runs.folder import RunFolder
+from guidecap.runs.metrics_file import read_metrics
 
 
 def contents(folder):

@@ -9,9 +9,9 @@ from torch import nn
 from callbacks.self_critical_cider import cider_reward
 from datamodules.batch import Batch, Captions, Images
 from datamodules.vocabulary import END, References
-from experiments.config.declarations import method_class
-from experiments.config.methods import build_module
-from experiments.config.schema import Config
+from guidecap.config.declarations import method_class
+from guidecap.config.methods import build_module
+from guidecap.config.schema import Config
 from lightning_modules.catalogue import METHODS
 from lightning_modules.decoding.word_model import Decoded
 from lightning_modules.options import (

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from experiments.config.methods import build_module
-from experiments.config.recipes import resolve
+from guidecap.config.methods import build_module
+from guidecap.config.recipes import resolve
 from lightning_modules.blocks.caption_decoder import zipf_logits
 from lightning_modules.options import DataShape
 from tests.lightning_modules.generated import SHAPE, batch_of, start

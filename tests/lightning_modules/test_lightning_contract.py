@@ -12,11 +12,11 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
 from datamodules.karpathy import KarpathyDataModule
-from experiments.config.declarations import method_class
-from experiments.config.methods import build_module
-from experiments.config.recipes import resolve
-from experiments.evaluation.captioning import evaluate
 from guidecap import load
+from guidecap.config.declarations import method_class
+from guidecap.config.methods import build_module
+from guidecap.config.recipes import resolve
+from guidecap.evaluation.captioning import evaluate
 from lightning_modules.catalogue import METHODS
 from lightning_modules.fc import FcHsg
 from lightning_modules.options import DataShape, ModelOptions

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from experiments.config.keys import key_types
-from experiments.config.recipes import resolve
-from experiments.errors import ExperimentError
-from experiments.runs.folder import RunFolder
 from guidecap import load
+from guidecap.config.keys import key_types
+from guidecap.config.recipes import resolve
+from guidecap.errors import ExperimentError
+from guidecap.runs.folder import RunFolder
 from tests.manual.pages import ROOT, save_files
 
 

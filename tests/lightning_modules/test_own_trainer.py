@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 from callbacks.self_critical_cider import SelfCriticalCider
 from datamodules.karpathy import KarpathyDataModule
 from datamodules.preparation.pipeline import prepare
-from experiments.evaluation.captioning import evaluate
+from guidecap.evaluation.captioning import evaluate
 from lightning_modules.decoding.search import Search
 from lightning_modules.fc import Fc
 from lightning_modules.options import DataShape, HsgOptions, LtgOptions, ModelOptions, Optimisation

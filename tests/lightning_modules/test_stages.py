@@ -3,8 +3,9 @@ import torch
 from torch.testing import assert_close
 
 from datamodules.vocabulary import END
-from experiments.config.methods import build_module, stages_of
-from experiments.config.recipes import preset_names, resolve
+from guidecap.config.built_in import preset_names
+from guidecap.config.methods import build_module, stages_of
+from guidecap.config.recipes import resolve
 from lightning_modules.blocks.guiding import GuidingNetwork
 from lightning_modules.decoding.search import Search
 from lightning_modules.optimiser import build_optimiser, clip_gradients

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from experiments.config import recipes
-from experiments.config.keys import build_config
-from experiments.studies import running
 from guidecap.commands import demo
+from guidecap.config import recipes
+from guidecap.config.keys import build_config
+from guidecap.studies import running
 from tests.stand_ins import public_datasets, weightless_backbones
 
 MOST = {"*.epochs": 1, "*.batch_size": 48, "*.hidden": 16, "*.embedding": 12, "model.attention": 8}

@@ -68,7 +68,7 @@ def check_without_running(words):
 
 def _check_benchmark(name, arguments):
     from benchmarks.__main__ import measurements
-    from experiments.config.recipes import resolve
+    from guidecap.config.recipes import resolve
 
     importlib.import_module(name)
     program = typer.Typer()

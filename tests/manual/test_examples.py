@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from experiments.config.recipes import resolve
-from experiments.studies.plan import plan_study
 from guidecap import evaluate
+from guidecap.config.recipes import resolve
+from guidecap.studies.plan import plan_study
 from tests.manual.pages import PAGES, ROOT, blocks, save_files
 from tests.manual.shell import check_without_running, commands_in, parse
 

@@ -7,8 +7,8 @@ from fnmatch import filter as matching
 import pytest
 import typer
 
-from experiments.config.keys import key_types
 from guidecap.cli import COMMANDS, app
+from guidecap.config.keys import key_types
 from tests.manual.pages import PAGES, prose
 
 OPTIONS = {

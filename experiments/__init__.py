@@ -1,1 +1,0 @@
-"""Configuring, running, loading and evaluating experiments."""

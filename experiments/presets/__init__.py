@@ -1,9 +1,0 @@
-"""The recipes, one YAML file each."""
-
-from pathlib import Path
-
-PRESETS = Path(__file__).parent
-
-
-def preset_names() -> list[str]:
-    return sorted(path.stem for path in PRESETS.glob("*.yaml"))

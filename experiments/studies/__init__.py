@@ -1,1 +1,0 @@
-"""From many runs to one table, beside the studies' YAML."""

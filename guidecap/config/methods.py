@@ -1,0 +1,115 @@
+"""From a config to its LightningModule and its list of stages."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from guidecap.config.declarations import import_named, keys_of, method_class
+from guidecap.config.keys import build_section, flat_config
+from guidecap.config.schema import REWARDS, Config, SelfCriticalConfig
+from guidecap.errors import ExperimentError
+from lightning_modules.arguments import as_type, parameters_of, sections_of
+from lightning_modules.catalogue import captioning_stages
+from lightning_modules.options import DataShape, Named, Optimisation, name_and_arguments
+
+if TYPE_CHECKING:
+    from lightning_modules.base import CaptioningModule
+
+
+def stages_of(config: Config) -> list[str]:
+    """The stages that are switched on, whatever `until` says."""
+    return [stage for stage in method_class(config.method).stages if config.epochs(stage)]
+
+
+def build_module(config: Config, shape: DataShape) -> "CaptioningModule":
+    import torch
+
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(config.seed)
+        module = method_class(config.method)(shape, **_arguments(config))
+    module.search = config.search
+    return module
+
+
+def build_named(named: Named, key: str, base: type, **offered: Any) -> Any:
+    """An instance of a user's class. It is given those `offered` arguments that it names."""
+    name, arguments = name_and_arguments(named)
+    kind = import_named(name, key)
+    try:
+        accepted = inspect.signature(kind).parameters
+        built = kind(**{each: value for each, value in offered.items() if each in accepted} | arguments)
+    except Exception as error:  # A stranger's constructor may refuse its arguments in any way.
+        raise ExperimentError(f"{key}: {name} cannot be made: {error}") from error
+    if not isinstance(built, base):
+        raise ExperimentError(f"{key}: {name} is not a {base.__name__}.")
+    return built
+
+
+def build_reward(stage: SelfCriticalConfig) -> Callable[[Any], Any]:
+    """What `SelfCriticalCider` takes: a function from the training references to the reward."""
+    from callbacks.self_critical_cider import MixedReward
+
+    weights = {
+        import_named(REWARDS.get(name, name), "self_critical.reward"): weight
+        for name, weight in stage.reward_weights.items()
+    }
+    return next(iter(weights)) if isinstance(stage.reward, str) else partial(MixedReward, weights)
+
+
+def check_method(config: Config) -> None:
+    """The checks that depend on which method it is."""
+    kind, stages = method_class(config.method), stages_of(config)
+    captioning = captioning_stages(kind.stages)
+    # What `init` lets a run skip is checked once its weights have been read.
+    for stage in kind.stages if not (config.init and set(captioning) & set(stages)) else ():
+        if stage not in (*stages, *captioning[1:]):
+            raise ExperimentError(f"{stage}.epochs must be at least 1: {config.method} needs that stage.")
+    if config.until and config.until not in stages:
+        raise ExperimentError(f"until must be one of {', '.join(stages)}, not {config.until!r}.")
+    if "self_critical" in stages:
+        build_reward(config.self_critical)
+    for stage in stages:
+        if not hasattr(kind, f"{stage}_terms"):
+            raise ExperimentError(f"{config.method} names the stage {stage}, but has no {stage}_terms.")
+        _check_optimiser(config.stage(stage), f"{stage}.optimiser")
+    for callback in config.trainer.callbacks:
+        import_named(name_and_arguments(callback)[0], "trainer.callbacks")
+    arguments = _arguments(config)
+    try:
+        inspect.Signature(list(parameters_of(kind).values())).bind(None, **arguments)
+    except TypeError as error:
+        raise ExperimentError(f"The `options` do not fit {config.method}: it is {error}.") from error
+    try:
+        kind.check_settings(flat_config(config))
+    except ValueError as error:
+        raise ExperimentError(f"{error}.") from error
+
+
+def _check_optimiser(options: Optimisation, key: str) -> None:
+    """Now, and not hours later when its stage begins."""
+    import torch
+
+    from lightning_modules.optimiser import build_optimiser
+
+    name, arguments = name_and_arguments(options.optimiser)
+    if ":" in name:
+        import_named(name, key)
+    if ":" in name or arguments:
+        try:
+            build_optimiser([torch.nn.Parameter(torch.zeros(2, 2))], options)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise ExperimentError(f"{key}: {name} cannot be made: {error}") from error
+
+
+def _arguments(config: Config) -> dict[str, Any]:
+    sections, keys = sections_of(method_class(config.method)), keys_of(config.method)
+    arguments = {name: getattr(config, name) for name in sections}
+    if "options" in sections:
+        return arguments | {"options": build_section(sections["options"], config.options, "options.")}
+    for name, value in config.options.items():
+        if (key := keys.get(f"options.{name}")) is None:
+            arguments[name] = value
+        elif value != key.default:  # The recorded default is only the plain form of the real one.
+            arguments[name] = as_type(key.kind, value)
+    return arguments

@@ -1,0 +1,225 @@
+"""Captioning a split and scoring it."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from caption_metrics.catalogue import Metrics, load_metrics
+from caption_metrics.metric import Metric
+from caption_metrics.scoring import METRICS, Scores, score_captions, warn_of_few_images
+from datamodules.batch import Images
+from datamodules.captions.records import CaptionedImage
+from datamodules.dataset import Dataset
+from datamodules.errors import DataError
+from datamodules.io.atomic import write_json
+from datamodules.io.progress import Progress
+from guidecap.errors import ExperimentError
+from guidecap.evaluation.held_out import HeldOut, held_out
+from guidecap.evaluation.loading import TrainedModel, describe, load_model
+from guidecap.evaluation.pictures import picture_opener
+from guidecap.evaluation.predictions import as_results, check_replaceable
+from guidecap.evaluation.store import EvaluationStore, scores_file
+from guidecap.runs.folder import RunFolder
+from guidecap.runs.model_sources import is_export
+from guidecap.training.tracking.wandb_run import WandbRun
+from lightning_modules.decoding.search import Search
+
+log = logging.getLogger(__name__)
+
+BATCH_SIZE = 50
+SAMPLED_CANDIDATES = 5
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    predictions: dict[int | str, str]
+    references: dict[int | str, list[str]]
+    scores: Scores | None  # None if the split has no references, and every metric needs them
+
+
+def evaluate(
+    runs: Sequence[Path],
+    *,
+    split: str = "test",
+    stage: str | None = None,
+    data: Path | None = None,
+    search: Mapping[str, Any] | None = None,
+    metrics: Metrics = METRICS,
+    predictions_file: Path | None = None,
+    seed: int = 0,
+    images_folder: Path | None = None,
+    trust_code: bool = False,
+    unseen_only: bool = False,
+    peers: Sequence[Path] = (),
+) -> Evaluation:
+    """Several runs are an ensemble. `seed` matters only when sampling.
+
+    Images that trained a model are refused. `unseen_only` leaves them out, with those that trained `peers`.
+    """
+    if split not in ("train", "val", "test"):
+        raise ExperimentError(f"The split must be train, val or test, not {split!r}.")
+    if predictions_file:
+        check_replaceable(predictions_file)
+    metrics = load_metrics(metrics)
+    for metric in metrics:
+        metric.check()
+    run, models = Path(runs[0]), [load_model(Path(each), stage, trust_code=trust_code) for each in runs]
+    dataset, chosen = dataset_for(models, run, data), _with_candidates(models[0].search(search), metrics)
+    for model in (model for model in models if model.trained_until != model.header.stage):
+        start = model.trained_until or "init"
+        log.info(
+            "%s has the weights of %s, as no later step has beaten them in validation.", model.path, start
+        )
+    indices = dataset.indices(split)
+    if not indices:
+        raise DataError(f"{dataset.path} has no {split} images.")
+    captioned = [index for index in indices if dataset.images[index].captions]
+    metrics = [metric for metric in metrics if captioned or not metric.needs_references]
+    held = HeldOut(set(), {})
+    if unseen_only or (metrics and split != "train"):
+        held = held_out(models, dataset, split, captioned or indices, unseen_only, peers)
+    indices = [index for index in indices if index not in held.left_out]
+    images = [dataset.images[index] for index in indices]
+    references = {image.id: list(image.captions) for image in images if image.captions}
+    scored = [image for image in images if image.captions or not references]
+    recorded = dataset.manifest.images_folder if any(metric.needs_pictures for metric in metrics) else None
+    picture = picture_opener(
+        metrics,
+        [CaptionedImage(image.id, image.file, (), place=str(dataset.path)) for image in scored],
+        images_folder or (Path(recorded) if recorded and Path(recorded).is_dir() else None),
+    )
+
+    store = EvaluationStore(run, models, dataset, split, chosen, seed, held)
+    results = store.read("predictions.json")
+    if results is None:
+        captions = _caption_all(models, dataset, indices, chosen, seed)
+        results = as_results({image.id: texts for image, texts in zip(images, captions, strict=True)})
+        store.write("inputs.json", store.inputs)
+        store.write("predictions.json", results)
+    candidates: dict[int | str, list[str]] = {}
+    for result in results:
+        candidates.setdefault(result["image_id"], []).append(result["caption"])
+    if predictions_file:
+        wanted = (search or {}).get("n_best") or 1
+        written = as_results({image: texts[:wanted] for image, texts in candidates.items()})
+        write_json(predictions_file, written, indent=None)
+    predictions = {image: texts[0] for image, texts in candidates.items()}
+    if not metrics:
+        log.info("The %d %s images have no references, so they are not scored.", len(images), split)
+        return Evaluation(predictions, references, None)
+    if len(scored) < len(images):
+        log.warning("Only %d of the %d images have references and are scored.", len(scored), len(images))
+
+    name = None if picture and images_folder else scores_file(metrics)  # Those may be other pictures.
+    if name and (saved := store.read(name)) and (scores := Scores.from_json(saved)).complete:
+        warn_of_few_images(len(scored), metrics)
+        scores.warn()
+    else:
+        scores = score_captions(
+            {image.id: candidates[image.id] for image in scored},
+            references,
+            metrics,
+            training_captions=_training_captions(models[0], run, dataset),
+            signature=_signature(models, split, chosen) | held.signature,
+            picture=picture,
+        )
+        if name:
+            store.write(name, scores.to_json())
+    if store.folder and len(models) == 1 and _is_own(dataset, models[0]) and split != "train":
+        _add_to_wandb(models[0], run, split + ",unseen_only" * bool(held.left_out), chosen, scores)
+    return Evaluation(predictions, references, scores)
+
+
+def _with_candidates(search: Search, metrics: Sequence[Metric]) -> Search:
+    """For a metric of several captions, the whole beam or five samples, unless `n_best` says how many."""
+    needy = [metric.name for metric in metrics if metric.needs_candidates]
+    if not needy or search.n_best > 1:
+        return search
+    if search.beam == 1 and not search.sample:
+        raise ExperimentError(f"{needy[0]} needs several captions of each image. Give --beam 5 or --sample.")
+    return replace(search, n_best=SAMPLED_CANDIDATES if search.sample else search.beam)
+
+
+def dataset_for(models: Sequence[TrainedModel], run: Path, data: Path | None) -> Dataset:
+    first = models[0]
+    for other in models[1:]:
+        if other.header.words != first.header.words:
+            raise ExperimentError(
+                f"{first.path} and {other.path} have different vocabularies ({len(first.vocabulary)} and "
+                f"{len(other.vocabulary)} words). An ensemble needs the same training captions, "
+                "captions.tokenizer and captions.min_count."
+            )
+    if data is None and is_export(first.path):
+        raise ExperimentError(f"{run} is an export, which names no dataset. Give one with --data.")
+    own = trained_on(first, run)
+    if data is None and not own.exists():
+        raise ExperimentError(f"{run} was trained on {own}, which is not there. Give its place with --data.")
+    dataset = Dataset(data or own)
+    if data is None and not _is_own(dataset, first):
+        raise ExperimentError(
+            f"{own} is no longer the dataset that {run} was trained on. Name one with --data."
+        )
+    for model in models:
+        model.check_fits(dataset)
+    return dataset
+
+
+def trained_on(model: TrainedModel, run: Path) -> Path:
+    return Path(RunFolder(run).record().data if RunFolder.holds_run(run) else model.config.data)
+
+
+def _is_own(dataset: Dataset, model: TrainedModel) -> bool:
+    return dataset.manifest.fingerprint == model.header.fingerprint
+
+
+def _training_captions(model: TrainedModel, run: Path, evaluated: Dataset) -> list[str] | None:
+    """None if the dataset that the model was trained on is gone."""
+    try:
+        dataset = evaluated if _is_own(evaluated, model) else Dataset(trained_on(model, run))
+    except (DataError, OSError):
+        return None
+    if not _is_own(dataset, model):
+        return None
+    return [caption for index in dataset.indices("train") for caption in dataset.images[index].captions]
+
+
+def _add_to_wandb(model: TrainedModel, run: Path, split: str, search: Search, scores: Scores) -> None:
+    usual = asdict(model.config.search)
+    changed = [f"{key}={value}" for key, value in asdict(search).items() if value != usual[key]]
+    wandb = WandbRun(model.config.wandb, RunFolder(run))
+    wandb.report_scores(model.header.stage, ",".join([split, *changed]), scores.values)
+
+
+def _caption_all(
+    models: Sequence[TrainedModel], dataset: Dataset, indices: list[int], search: Search, seed: int
+) -> list[list[str]]:
+    captions: list[list[str]] = []
+    size = search.batch_size(BATCH_SIZE)
+    with torch.random.fork_rng(), Progress("Captioning", len(indices)) as progress:
+        torch.manual_seed(seed)
+        for start in range(0, len(indices), size):
+            images = Images.stack([dataset.features(index) for index in indices[start : start + size]])
+            captions += describe(models, images, search)
+            progress.advance(len(images.mask))
+    return captions
+
+
+def _signature(models: Sequence[TrainedModel], split: str, search: Search) -> dict[str, object]:
+    plain = asdict(Search())
+    rewards = {
+        "none" if model.header.stage != "self_critical" else _reward_name(model.config.self_critical.reward)
+        for model in models
+    }
+    signature = {"split": split, "beam": search.beam, "reward": "+".join(sorted(rewards))}
+    signature |= {name: value for name, value in asdict(search).items() if value != plain[name]}
+    return signature | ({"ensemble": len(models)} if len(models) > 1 else {})
+
+
+def _reward_name(reward: str | dict[str, float]) -> str:
+    if isinstance(reward, dict):
+        return "+".join(f"{weight:g}*{_reward_name(name)}" for name, weight in sorted(reward.items()))
+    return {"cider": "cider-d-with-end", "bleu": "bleu-4-with-end"}.get(reward, reward)

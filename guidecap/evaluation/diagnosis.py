@@ -1,0 +1,84 @@
+"""Running a trained method's own checks on its dataset."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from pytorch_lightning.utilities import move_data_to_device
+
+from datamodules.batch import Batch
+from datamodules.karpathy import KarpathyDataModule
+from guidecap.errors import ExperimentError
+from guidecap.evaluation.captioning import dataset_for
+from guidecap.evaluation.loading import TrainedModel
+from guidecap.runs.memory import pictures_behind
+from guidecap.runs.model_sources import is_export
+from lightning_modules.base import CaptioningModule
+from lightning_modules.cider_metric import TextCider
+from lightning_modules.diagnosis.measuring import Diagnosis, Probe
+
+FORMAT = 1
+IMAGES = 1000
+
+
+def diagnose(
+    model: TrainedModel, data: Path | None = None, images: int = IMAGES, run: Path | None = None
+) -> dict[str, Diagnosis]:
+    """Looks at up to `images` of each of the training and validation splits, and never at the test split.
+
+    `data` is where the run's dataset now lies. Without it, the `run` folder or else the checkpoint says.
+    """
+    if is_export(model.path):
+        raise ExperimentError(f"{model.path} is an export, which leaves out the guides. Diagnose its run.")
+    module, captions = model.module, model.config.captions
+    path = dataset_for([model], run or model.path, data).path
+    splits = KarpathyDataModule(
+        path,
+        tokenizer=captions.tokenizer,
+        min_count=captions.min_count,
+        max_length=captions.max_length,
+        more_words=model.header.words if model.config.init else (),
+    )
+    if splits.vocabulary.words != model.vocabulary.words:
+        raise ExperimentError(
+            f"{path} has other training captions than {run or model.path} learnt from. "
+            "Give the dataset that it was trained on with --data."
+        )
+    trained = pictures_behind(model.path, model.header, path)
+    leaked, count = splits.leaked("val", trained)
+    if leaked and (len(leaked) == count or splits.dataset.manifest.fingerprint != model.header.fingerprint):
+        raise ExperimentError(
+            f"{len(leaked):,} of the {count:,} val images of {path} were used to train {run or model.path}, "
+            "or a model that it came from. Give the dataset that it was validated on with --data."
+        )
+    splits.leave_out(trained)  # As its own validation did.
+    train, val = (splits.sample_batches(split, images) for split in ("train", "val"))
+    if sum(len(batch.positions) for batch in val) < 2:
+        raise ExperimentError(f"{path} has one validation image, and a diagnosis needs two to compare.")
+    cider = TextCider(splits.scored_references("val"), splits.vocabulary.words)
+    probe = Probe(_Seen(module, train, training=True), _Seen(module, val), cider)
+    with torch.no_grad(), torch.random.fork_rng([] if module.device.type == "cpu" else [module.device]):
+        torch.manual_seed(0)
+        return module.diagnose(probe)
+
+
+def as_json(model: TrainedModel, diagnoses: dict[str, Diagnosis]) -> dict[str, object]:
+    parts = {name: each.figures | {"findings": each.findings} for name, each in diagnoses.items()}
+    return {"format": FORMAT, "method": model.config.method, "stage": model.header.stage} | parts
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """Stored batches as the captioner is given them. Only one at a time is widened and on the device."""
+
+    module: CaptioningModule
+    batches: Sequence[Batch]
+    training: bool = False
+
+    def __iter__(self) -> Iterator[Batch]:
+        for stored in self.batches:
+            batch: Batch = move_data_to_device(stored, self.module.device)
+            yield batch._replace(
+                images=self.module.see(batch.images, batch.positions if self.training else None)
+            )

@@ -1,0 +1,74 @@
+"""A trained model as a folder to share: its weights, what builds it again, and a model card."""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from caption_metrics.catalogue import Metrics
+from caption_metrics.scoring import METRICS
+from guidecap.config.keys import flat_config
+from guidecap.config.shaping import matching
+from guidecap.errors import ExperimentError
+from guidecap.evaluation.captioning import evaluate, trained_on
+from guidecap.evaluation.held_out import NothingUnseen
+from guidecap.evaluation.loading import TrainedModel, load_model
+from guidecap.evaluation.model_card import model_card
+from guidecap.runs.exports import check_destination, write_export
+from guidecap.runs.memory import pictures_behind
+from guidecap.runs.model_sources import is_export
+from lightning_modules.arguments import sections_of
+from lightning_modules.catalogue import captioning_stages
+from lightning_modules.checkpointing import Header
+
+log = logging.getLogger(__name__)
+
+SETTINGS = ("method", "size", "seed", "captions.*", "options.*", "search.*", "self_critical.reward")
+
+
+def export(
+    run: Path,
+    folder: Path,
+    stage: str | None = None,
+    data: Path | None = None,
+    metrics: Metrics = METRICS,
+    unseen_only: bool = False,
+) -> None:
+    if is_export(run):
+        raise ExperimentError(f"{run} is an export already. Give a run folder or a checkpoint.")
+    check_destination(folder)
+    model = load_model(run, stage, "cpu")
+    scores, scored_on = None, data or trained_on(model, run)
+    if data or scored_on.exists():
+        with suppress(*() if data else [NothingUnseen]):
+            scores = evaluate([run], stage=stage, data=data, metrics=metrics, unseen_only=unseen_only).scores
+    if not scores:
+        log.warning(
+            "The model card has no scores. Give --data, with captioned test images that are new to it."
+        )
+    elif model.trained_until != "self_critical":  # The run's own reward has not shaped these weights.
+        scores.signature["reward"] = "unknown" if model.config.init else "none"
+    for name in model.module.training_only:
+        delattr(model.module, name)
+    header = replace(
+        _without_paths(model),
+        stage=model.trained_until or captioning_stages(model.module.stages)[0],
+        trained_on=pictures_behind(model.path, model.header, scored_on).to_text() or None,
+    )
+    write_export(folder, header, model.module.state_dict(), model_card(model, scores, scored_on))
+
+
+def _without_paths(model: TrainedModel) -> Header:
+    sections = [f"{name}.*" for name in sections_of(type(model.module))]
+    extractor = model.header.extractor and dict(model.header.extractor)
+    if extractor and "weights" in extractor:  # The checksum still tells which they are.
+        extractor["weights"] = Path(extractor["weights"]).name
+        log.warning(
+            "To caption pictures, others need %s too, named by GUIDECAP_WEIGHTS.", extractor["weights"]
+        )
+    config = matching(flat_config(model.config), [*SETTINGS, *sections])
+    for key, value in config.items():
+        if isinstance(value, str) and Path(value).is_absolute() and Path(value).name:
+            config[key] = Path(value).name
+            log.warning("%s is exported as %s, to be found in the current folder.", key, config[key])
+    return replace(model.header, config=config, extractor=extractor)

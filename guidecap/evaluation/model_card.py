@@ -1,0 +1,95 @@
+"""An export's README: what the model is, how far and on what it was trained, and its scores."""
+
+import re
+from pathlib import Path
+
+import yaml
+
+from caption_metrics.scoring import Scores
+from caption_metrics.tables import Table
+from guidecap.evaluation.loading import TrainedModel
+from guidecap.runs.folder import RunFolder
+from guidecap.runs.model_sources import HUB
+
+CARD = """\
+---
+{metadata}---
+
+# {method}
+
+An image captioner, trained with guidecap. It has {parameters:,} parameters and {words:,} words, and reads
+{features}.
+
+```python
+import guidecap
+
+model = guidecap.load("hf:OWNER/NAME")  # or this folder
+print(model.caption({argument}))
+```
+
+## Training
+
+{training}
+
+## Scores
+
+{scores}
+"""
+
+
+def model_card(model: TrainedModel, scores: Scores | None, scored_on: Path) -> str:
+    header, method = model.header, model.config.method
+    metadata = {"library_name": "guidecap", "pipeline_tag": "image-to-text", "tags": ["image-captioning"]}
+    imported = f"imported features of width {header.shape['region_width']}"
+    return CARD.format(
+        metadata=yaml.safe_dump(metadata),
+        method=_code(method) if ":" in method else method,
+        parameters=sum(each.numel() for each in model.module.parameters()),
+        words=len(header.words),
+        features=f"the features of {_code(header.extractor['backbone'])}" if header.extractor else imported,
+        argument='"photo.jpg"' if header.extractor else "regions",
+        training="\n".join(f"- {line}" for line in _training(model)),
+        scores=_scores(scores, scored_on) if scores else "It has not been scored.",
+    )
+
+
+def _training(model: TrainedModel) -> list[str]:
+    config, stage, run = model.config, model.trained_until, RunFolder.around(model.path)
+    data = f"the dataset {_code(Path(config.data).name)} (fingerprint {_code(model.header.fingerprint[:12])})"
+    if stage:
+        lines = [f"It was trained on {data}, as far as the {_code(stage)} stage."]
+    else:
+        lines = [f"It has the weights that it started from, as training on {data} has not improved on them."]
+    if stage and stage != model.header.stage:
+        lines.append("The run's later training has not improved on it in validation.")
+    if config.init:
+        source = config.init if config.init.startswith(HUB) else Path(config.init).name
+        lines.append(f"It started from the model {_code(source)}, which has training data of its own.")
+    if run and (left := [name for name in run.record().stages if not run.finished(name)]):
+        state = "was still in its " + _code(left[0]) + " stage" if left[0] == stage else "had stages to come"
+        lines.append(f"The run was unfinished: it {state}.")
+    return lines
+
+
+def _scores(scores: Scores, data: Path) -> str:
+    row = [f"{100 * value:.1f}" for value in scores.values.values()]
+    table = Table([scores.label(key) for key in scores.values], [row], text_columns=0)
+    signature = " ".join(f"{key}={value}" for key, value in scores.signature.items() if value is not None)
+    notes = {
+        "seen_left_out": "Test images that were used in training are left out: {:,}.",
+        "training_copies": "Test images that have a copy in the training split are included: {:,}.",
+    }
+    lines = [
+        f"Scores are ×100, on the test split of {_code(data.absolute().name)}.",
+        *(note.format(scores.signature[key]) for key, note in notes.items() if key in scores.signature),
+        *map(_code, scores.notes),  # They quote captions.
+        f"Signature: {_code(signature)}",
+    ]
+    return f"{table.markdown()}\n" + "\n".join(lines)
+
+
+def _code(text: str) -> str:
+    """A code span that nothing in the text can end."""
+    text = " ".join(text.split())
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"

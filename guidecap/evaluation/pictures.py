@@ -1,0 +1,31 @@
+"""The pictures themselves, for the metrics that look at them."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from PIL.Image import Image
+
+from caption_metrics.metric import Metric
+from datamodules.captions.records import CaptionedImage
+from datamodules.features.image_folder import locate_images
+from datamodules.images.pictures import open_image
+from datamodules.problems import counted, listed
+from guidecap.errors import ExperimentError
+
+
+def picture_opener(
+    metrics: Sequence[Metric], images: Sequence[CaptionedImage], folder: Path | None
+) -> Callable[[str], Image] | None:
+    """Opens a picture by its image's id. Every file is found first, so that no work is wasted."""
+    if not (looking := [metric.name for metric in metrics if metric.needs_pictures]):
+        return None
+    if folder is None:
+        raise ExperimentError(f"{looking[0]} needs the pictures. Give their folder with --images.")
+    located, absent = locate_images(images, folder)
+    if absent:
+        raise ExperimentError(
+            f"{looking[0]} lacks {counted(len(absent), 'picture')}:\n{listed([*absent.values()])}\n"
+            "Give their folder with --images."
+        )
+    files = {str(image.id): folder / image.file for image in located}
+    return lambda image: open_image(files[image])

@@ -1,0 +1,94 @@
+"""Where a run keeps an evaluation: in a folder named after everything that shapes the captions."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+import lightning_modules
+from caption_metrics.catalogue import BUILT_IN
+from caption_metrics.metric import Metric
+from datamodules.dataset import Dataset
+from datamodules.io.atomic import write_json
+from guidecap.evaluation.held_out import HeldOut
+from guidecap.evaluation.loading import TrainedModel
+from guidecap.runs.folder import RunFolder
+from guidecap.runs.identity import code_digest, weights_digest
+from lightning_modules.decoding.search import Search
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2  # 1 had no `own_code`, `left_out` or `seen`.
+
+
+class EvaluationStore:
+    """A lone checkpoint or a read-only run keeps nothing."""
+
+    def __init__(
+        self,
+        run: Path,
+        models: Sequence[TrainedModel],
+        dataset: Dataset,
+        split: str,
+        search: Search,
+        seed: int,
+        held: HeldOut,
+    ) -> None:
+        self.inputs = {
+            "format_version": FORMAT_VERSION,
+            "version": version("guidecap"),
+            "model_code": _model_code_digest(),
+            "models": [_model_digest(model) for model in models],
+            "own_code": [code_digest(model.config.method) for model in models],
+            "dataset": dataset.manifest.fingerprint,
+            "split": split,
+            "left_out": sorted(held.left_out),
+            "seen": held.signature,
+            "search": asdict(search) | ({"seed": seed} if search.sample else {}),
+        }
+        key = xxhash.xxh3_64_hexdigest(json.dumps(self.inputs, sort_keys=True).encode())
+        name = f"{split}-{models[0].header.stage}-{key}"
+        self.folder = RunFolder(run).evaluations / name if RunFolder.holds_run(run) else None
+
+    def read(self, name: str) -> Any:
+        try:
+            return json.loads((self.folder / name).read_bytes()) if self.folder else None
+        except (OSError, ValueError, RecursionError):
+            return None
+
+    def write(self, name: str, value: Any) -> None:
+        try:
+            if self.folder:
+                write_json(self.folder / name, value, indent=None)
+        except OSError as error:
+            log.warning("The evaluation cannot be kept in %s: %s.", self.folder, error.strerror)
+            self.folder = None
+
+
+def scores_file(metrics: Sequence[Metric]) -> str | None:
+    """None if a metric's scores could change unseen, as a user's do when its code is edited."""
+    if any(metric.reads_files or type(metric) not in BUILT_IN.values() for metric in metrics):
+        return None
+    names = sorted(metric.name for metric in metrics)
+    if signatures := "".join(metric.signature for metric in metrics):
+        names.append(xxhash.xxh3_64_hexdigest(signatures.encode()))
+    return f"scores-{'-'.join(names)}.json"
+
+
+def _model_digest(model: TrainedModel) -> str:
+    """Of what was loaded and not of its file, which a run that is still training may have replaced."""
+    described = [asdict(model.header), weights_digest(model.module.state_dict())]
+    return xxhash.xxh3_64_hexdigest(json.dumps(described, sort_keys=True).encode())
+
+
+@cache
+def _model_code_digest() -> str:
+    """An edit to a decoder or to the search changes the captions, but not the version."""
+    sources = sorted(Path(lightning_modules.__file__).parent.rglob("*.py"))
+    return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sources))

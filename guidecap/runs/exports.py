@@ -1,0 +1,93 @@
+"""An exported model: a folder, or a Hugging Face repository, that holds no code and no local path."""
+
+import zlib
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from datamodules.io.atomic import atomic_file, write_json, write_text
+from datamodules.trained_pictures import TrainedPictures
+from guidecap.config.keys import checked
+from guidecap.errors import ExperimentError
+from guidecap.runs.model_sources import EXPORT_CONFIG, HUB, is_export
+from guidecap.runs.versioned_json import read_versioned, typed_record
+from lightning_modules.arguments import from_plain
+from lightning_modules.catalogue import METHODS
+from lightning_modules.checkpointing import Header
+from lightning_modules.options import DataShape
+
+FORMAT_VERSION = 2  # 1 had no `trained_on`.
+WEIGHTS, CARD = "model.safetensors", "README.md"
+STAMP = "\n<!-- guidecap: "  # With a checksum, which tells a card that its owner has added to.
+
+
+def check_destination(folder: Path) -> None:
+    if str(folder).startswith(HUB):
+        raise ExperimentError(f"{folder} is not a folder. Export to one, and publish it with `hf upload`.")
+    if folder.is_file() or (not is_export(folder) and any(folder.glob("[!.]*"))):
+        raise ExperimentError(f"{folder} already holds other files. Choose a new or empty folder.")
+    if (folder / CARD).exists():
+        text = (folder / CARD).read_text("utf-8", errors="replace")
+        if text != _stamped(text.rpartition(STAMP)[0]):
+            raise ExperimentError(f"{folder / CARD} has been edited. Move it, or choose another folder.")
+
+
+def _stamped(card: str) -> str:
+    return f"{card}{STAMP}{zlib.crc32(card.encode()):08x} -->\n"
+
+
+def write_export(folder: Path, header: Header, weights: dict[str, Tensor], card: str) -> None:
+    check_destination(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in (WEIGHTS, CARD):  # If this is cut short, no earlier model is left under the new config.
+        (folder / name).unlink(missing_ok=True)
+    # The config first: it marks the folder as an export, which the same command may write again.
+    write_json(folder / EXPORT_CONFIG, asdict(replace(header, format_version=FORMAT_VERSION)))
+    with atomic_file(folder / WEIGHTS) as file:
+        file.write(save({name: tensor.cpu().contiguous().clone() for name, tensor in weights.items()}))
+    write_text(folder / CARD, _stamped(card))
+
+
+def read_export(source: Path, trust_code: bool) -> tuple[Header, dict[str, Any]]:
+    def file(name: str) -> Path:
+        return _download(str(source), name) if str(source).startswith(HUB) else source / name
+
+    header = read_versioned(file(EXPORT_CONFIG), _checked_header, FORMAT_VERSION)
+    method = str(header.config.get("method"))
+    if method not in METHODS and ":" not in method:
+        raise ExperimentError(f"{source} is a {method}, which this guidecap lacks. Upgrade it.")
+    if method not in METHODS and not trust_code:
+        raise ExperimentError(
+            f"{source} would import and run {method}. If you trust that code, give --trust-code "
+            "(trust_code=true as a setting, or trust_code=True in Python)."
+        )
+    header.config = checked(header.config, str(source / EXPORT_CONFIG), method)
+    try:
+        return header, load_file(file(WEIGHTS))
+    except (SafetensorError, FileNotFoundError) as error:
+        raise ExperimentError(
+            f"{source / WEIGHTS} is damaged or missing. Copy or export it again."
+        ) from error
+
+
+def _checked_header(**fields: Any) -> Header:
+    header = typed_record(Header)(**fields)
+    from_plain(DataShape, header.shape)
+    TrainedPictures.from_text(header.trained_on)
+    return header
+
+
+def _download(repository: str, name: str) -> Path:
+    """`OWNER/NAME`, or `OWNER/NAME@REVISION`."""
+    from huggingface_hub import hf_hub_download
+
+    owner_and_name, _, revision = repository.removeprefix(HUB).partition("@")
+    try:
+        return Path(hf_hub_download(owner_and_name, name, revision=revision or None))
+    except Exception as error:  # The hub's client raises many kinds.
+        reason = " ".join(str(error).split())
+        raise ExperimentError(f"{repository} cannot be fetched as a guidecap export: {reason}") from error

@@ -1,0 +1,61 @@
+"""`init=`: the trained model that a run starts from. The run keeps a copy, so the source may change or go."""
+
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+from datamodules.io.paths import user_path
+from guidecap.config.declarations import keys_of, method_class
+from guidecap.config.keys import Flat, build_config, changed, flat_config
+from guidecap.config.schema import Config
+from guidecap.config.shaping import shapes_the_network
+from guidecap.errors import ExperimentError
+from guidecap.runs.folder import RunFolder
+from guidecap.runs.model_sources import HUB, find_checkpoint, read_model
+from lightning_modules.arguments import sections_of
+
+
+def init_source(init: str, out: str) -> Path:
+    folder = RunFolder(out)
+    kept = out and folder.init.exists() and folder.settings().get("init") == init
+    return folder.init if kept else Path(init)
+
+
+def with_inherited_network(config: Config) -> Config:
+    """The config with its source's widths and the like. A user's own that differ are refused."""
+    if not config.init:
+        return config
+    from lightning_modules.ltg import LearningToGuide  # Here, because it imports torch.
+
+    init = config.init if config.init.startswith(HUB) else str(user_path(config.init).absolute())
+    config, source = replace(config, init=init), find_checkpoint(init_source(init, config.out))
+    ours, theirs = (
+        flat_config(config),
+        _settings(source, config.trust_code, source.exists() and source.stat().st_mtime_ns),
+    )
+    methods = (config.method, theirs["method"])
+    sections = set.intersection(*({"options", *sections_of(method_class(each))} for each in methods))
+    carried = {
+        key: theirs[key]
+        for key in keys_of(config.method)
+        if key.partition(".")[0] in sections
+        and key not in ("model.init_range", "model.lstm_init_range")
+        and shapes_the_network(key, config.method)
+        # A user's option may be a loss's weight as well as a width, so theirs stands.
+        and (key in keys_of() or key not in config.given)
+        and theirs.get(key, ours.get(key)) != ours.get(key)
+    }
+    if not all(issubclass(method_class(each), LearningToGuide) for each in methods):
+        carried.pop("ltg.start", None)  # A control has the setting, but no guiding network.
+    if "captions.tokenizer" not in config.given:
+        carried["captions.tokenizer"] = theirs["captions.tokenizer"]
+    if conflicts := [
+        f"\n  {key}: {theirs[key]} there, {ours[key]} here" for key in carried if key in config.given
+    ]:
+        raise ExperimentError(f"init={config.init} is another network:{''.join(conflicts)}\nLeave those out.")
+    return changed(config, carried)
+
+
+@lru_cache
+def _settings(source: Path, trust_code: bool, _version: object) -> Flat:
+    return flat_config(build_config(read_model(source, None, trust_code).header.config))

@@ -1,0 +1,99 @@
+"""Where a trained model is: a run, a checkpoint, an export or `hf:OWNER/NAME`. Finding one needs no torch."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from guidecap.errors import ExperimentError
+from guidecap.runs.folder import RunFolder
+from lightning_modules.catalogue import captioning_stages
+
+if TYPE_CHECKING:
+    from datamodules.dataset import Dataset
+    from lightning_modules.checkpointing import Header
+
+log = logging.getLogger(__name__)
+
+HUB = "hf:"
+EXPORT_CONFIG = "guidecap.json"
+
+
+class StoredModel(NamedTuple):
+    path: Path
+    header: "Header"
+    weights: dict[str, Any]
+    steps: int | None = None  # that its stage had taken, where that is known
+
+
+def is_export(source: Path) -> bool:
+    return str(source).startswith(HUB) or (source / EXPORT_CONFIG).is_file()
+
+
+def find_checkpoint(run: Path, stage: str | None = None) -> Path:
+    """The best checkpoint of `stage`, or of the last stage that writes captions."""
+    if run.is_file() or is_export(run):
+        return run
+    folder = RunFolder(run)
+    stages = captioning_stages(folder.record().stages)
+    trained = [name for name in stages if folder.best(name).exists()]
+    if stage and stage not in stages:
+        raise ExperimentError(f"{run} captions images only after {' or '.join(stages)}, not after {stage}.")
+    folder.check_kept(stage or stages[-1])
+    if not trained or (stage and stage not in trained):
+        mend = "with until=null" if folder.stopped_at() else "again"
+        raise ExperimentError(
+            f"{run} has no {stage or stages[0]} checkpoint yet. Give its train command {mend}."
+        )
+    if not folder.finished(stage or stages[-1]) and folder.stopped_at() != (stage or trained[-1]):
+        log.warning("%s is unfinished. Using the best %s checkpoint so far.", run, stage or trained[-1])
+    return folder.best(stage or trained[-1])
+
+
+def read_model(source: Path, stage: str | None = None, trust_code: bool = False) -> StoredModel:
+    """A run folder's model searches as its config.yaml says, since a later launch may have changed that."""
+    folder = RunFolder(source)
+    path, steps = find_checkpoint(folder.path, stage), None
+
+    from guidecap.config.declarations import method_class
+    from guidecap.config.keys import checked, flatten
+    from guidecap.runs.checkpoint_files import read_checkpoint
+    from guidecap.runs.exports import read_export
+
+    if is_export(path):
+        header, weights = read_export(path, trust_code)
+    else:
+        header, content = read_checkpoint(path)
+        weights, steps = content["state_dict"], content.get("global_step")
+    if folder.holds_run(folder.path) and (search := folder.last_config().get("search")):
+        header.config |= checked(flatten({"search": search}), str(folder.config), header.config["method"])
+    stages = captioning_stages(method_class(header.config["method"]).stages)
+    if header.stage not in stages or stage not in (None, header.stage):
+        wanted = stage or " or ".join(stages)
+        raise ExperimentError(f"{path} is from the {header.stage} stage. Give a checkpoint of {wanted}.")
+    return StoredModel(path, header, weights, steps)
+
+
+def check_features(dataset: "Dataset", header: "Header", model: Path | str) -> None:
+    from datamodules.features.clip_activation import activation_of
+    from datamodules.features.extractors import same_features
+
+    manifest, widths = dataset.manifest, (header.shape["region_width"], header.shape["pooled_width"])
+    if (manifest.region_width, manifest.pooled_width) != widths:
+        difference = (
+            f"its region and global vectors are {manifest.region_width} and {manifest.pooled_width} "
+            f"wide, and the model's are {widths[0]} and {widths[1]}"
+        )
+    elif not same_features(manifest.extractor, header.extractor):
+        difference = (
+            f"its features come from {manifest.extractor or 'an import'}, "
+            f"and the model's from {header.extractor or 'an import'}"
+        )
+    else:
+        return
+    ours, theirs = manifest.extractor or {}, header.extractor or {}
+    option = ""
+    if ours.get("backbone") == theirs.get("backbone") and activation_of(ours) != activation_of(theirs):
+        option = f" with --activation {activation_of(theirs) or 'gelu'},"
+    raise ExperimentError(
+        f"{dataset.path} does not fit {model}: {difference}. Prepare it{option} as the training data was."
+    )

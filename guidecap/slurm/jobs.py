@@ -1,0 +1,238 @@
+"""The SLURM jobs for a guidecap command, after checking all that can be checked before the queue."""
+
+import logging
+import math
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from datamodules.errors import DataError
+from datamodules.io.paths import user_path
+from datamodules.karpathy import KarpathyDataModule
+from datamodules.store.manifest import MANIFEST, Manifest
+from datamodules.store.shards import parse_shard
+from guidecap.config.recipes import resolve
+from guidecap.config.schema import Config
+from guidecap.config.shaping import borrowed_stages
+from guidecap.errors import ExperimentError
+from guidecap.runs.claiming import stages_to_do
+from guidecap.runs.earlier_defaults import with_its_folder
+from guidecap.runs.folder import RunFolder
+from guidecap.runs.model_sources import HUB, is_export
+from guidecap.slurm.resources import Resources
+from guidecap.studies.plan import plan_study
+from guidecap.studies.results import check_held_out
+from guidecap.studies.study import Job as StudyRun
+from guidecap.training.launch.devices import check_counts
+from guidecap.training.plan import check_length
+from lightning_modules.options import StageOptions
+
+log = logging.getLogger(__name__)
+
+IMAGES_THAT_BUSY_A_GPU = 16
+
+
+@dataclass
+class Task:
+    name: str
+    command: list[str]  # guidecap's arguments, run by every process of the job
+    afterwards: list[list[str]] = field(default_factory=list)  # each run by one process
+
+
+@dataclass
+class Job:
+    """One sbatch script: a job array if its tasks need several allocations."""
+
+    name: str
+    tasks: list[Task]
+    resources: Resources
+    logs: Path
+    paths: list[Path]  # what a container must see
+    needs: tuple["Job", int] | None = None  # starts once that job's task has succeeded
+    follows: list["Job"] = field(default_factory=list)  # starts once these have ended, however they did
+    runs_per_gpu: int = (
+        0  # With 0, a task has the whole allocation. Otherwise it is one process among several.
+    )
+
+    def __post_init__(self) -> None:
+        if self.runs_per_gpu:  # No GPU stands idle beside a few runs.
+            gpus = min(self.resources.gpus, math.ceil(len(self.tasks) / self.runs_per_gpu))
+            self.resources = replace(self.resources, gpus=gpus, tasks=None if gpus else self.resources.tasks)
+
+    @property
+    def groups(self) -> list[list[Task]]:
+        """The tasks that share each allocation."""
+        size = self.runs_per_gpu * self.resources.tasks_per_node or 1
+        return [self.tasks[start : start + size] for start in range(0, len(self.tasks), size)]
+
+    @property
+    def cpus_per_task(self) -> int:
+        return self.resources.cpus * len(self.groups[0])
+
+    @property
+    def is_array(self) -> bool:
+        return len(self.groups) > 1
+
+    @property
+    def is_sweep(self) -> bool:
+        return self.tasks[0].command[0] == "agent"
+
+
+def train_jobs(arguments: list[str], resources: Resources, data_is_due: bool) -> list[Job]:
+    """`data_is_due`: an earlier job may be making the dataset."""
+    config = resolve(arguments[1], arguments[2:])
+    if not (config.data and config.out):
+        raise ExperimentError("data= or out= is missing. Write `train PRESET data=DATASET out=RUN`.")
+    config = with_its_folder(config)
+    out = _absolute(config.out)
+    if not _Checker(resources, data_is_due).has_work(config):
+        log.info("%s is finished: there is nothing to submit.", out)
+        return []
+    return [
+        Job(out.name, [Task(out.name, arguments)], resources, out, [out, *_inputs(config.data, arguments)])
+    ]
+
+
+def study_jobs(
+    arguments: list[str], resources: Resources, data_is_due: bool, tables_only: bool, runs_per_gpu: int = 0
+) -> list[Job]:
+    """The shared stages, then an array of runs for each of them, then the table."""
+    each_run = _one_process(resources) if runs_per_gpu else resources
+    study, checker = plan_study(arguments[1], arguments[2:]), _Checker(each_run, data_is_due)
+    logs, paths = study.out / "slurm", [study.out, study.records or study.out, *_named_paths(arguments)]
+    for data, recipe in dict.fromkeys(
+        (run.config.data, run.train[1]) for run in (*study.shared, *study.runs)
+    ):
+        paths += _inputs(data, ["train", recipe])
+    to_do = set() if tables_only else set(study.to_do(checker.has_work))
+    if to_do:
+        check_held_out(study)
+    shared, runs = ([run for run in each if run in to_do] for each in (study.shared, study.runs))
+
+    def array(label: str, members: Sequence[StudyRun], needs: tuple[Job, int] | None = None) -> list[Job]:
+        tasks = [Task(run.name, run.train, run.evaluations) for run in members]
+        # Shared stages keep a job each, so that one's failure does not cancel the runs that need another.
+        asked, packed = (each_run, 0) if members is shared else (resources, runs_per_gpu)
+        name = f"{study.name}-{label}"
+        return [Job(name, tasks, asked, logs, paths, needs=needs, runs_per_gpu=packed)] if tasks else []
+
+    waiting: dict[Path | None, list[StudyRun]] = {None: [], **{source.out: [] for source in shared}}
+    for run in runs:
+        waiting.get(run.needs, waiting[None]).append(run)
+    jobs = array("shared", shared)
+    for index, source in enumerate(shared):
+        jobs += array(source.out.name, waiting[source.out], (jobs[0], index))
+    jobs += array("runs", waiting[None])
+    table = Task("table", [*arguments, "--tables-only"])
+    # A run is scored in its own job, so only an ensemble leaves the table any decoding to do.
+    decodes = any(len(entry.jobs) > 1 for row in study.entries for entry in row)
+    return [
+        *jobs,
+        Job(f"{study.name}-table", [table], _one_process(resources, decodes), logs, paths, follows=jobs),
+    ]
+
+
+def agent_jobs(arguments: list[str], resources: Resources, trials: int, runs_per_gpu: int) -> list[Job]:
+    """An agent for each trial, because one that went on to another would begin it at the time limit."""
+    if len(arguments) != 2 or not re.fullmatch(r"[^-/][^/]*/[^/]+/[\w-]+", sweep := arguments[-1]):
+        raise ExperimentError(
+            "agent takes only what `wandb sweep` printed: guidecap submit --trials 20 agent ENTITY/PROJECT/ID"
+        )
+    name = f"sweep-{sweep.rpartition('/')[2]}"
+    tasks = [Task(f"trial {number}", ["agent", "--count", "1", sweep]) for number in range(trials)]
+    asked = resources if runs_per_gpu else _one_process(resources)
+    return [Job(name, tasks, asked, _absolute(f"{name}.slurm"), [], runs_per_gpu=runs_per_gpu)]
+
+
+def prepare_jobs(
+    arguments: list[str], data: Path, resources: Resources, shards: int, extracts: bool = True
+) -> list[Job]:
+    """Whichever shard ends last finishes the dataset."""
+    parse_shard(f"0/{shards}")
+    data, name = _absolute(data), f"prepare-{_absolute(data).name}"
+    # Not `--shard auto`, which would miscount when a user runs a few tasks of the array again.
+    tasks = [
+        Task(f"shard {number}", [*arguments, *(["--shard", f"{number}/{shards}"] if shards > 1 else [])])
+        for number in range(shards)
+    ]
+    logs = data.with_name(f"{data.name}.slurm")  # A dataset's folder holds nothing else.
+    return [Job(name, tasks, _one_process(resources, extracts), logs, [data, *_named_paths(arguments)])]
+
+
+def evaluate_jobs(arguments: list[str], runs: list[Path], resources: Resources) -> list[Job]:
+    first, on_hub = _absolute(runs[0]), [run for run in runs if str(run).startswith(HUB)]
+    paths = [_absolute(path) for path in runs if path not in on_hub] + _named_paths(arguments)
+    paths += [Path(RunFolder(run).record().data) for run in runs if RunFolder.holds_run(run)]
+    # An export is shared whole, so it must not gain a script that is full of local paths.
+    beside = first.is_file() or is_export(first)
+    name, logs = (
+        f"evaluate-{first.name}",
+        Path.cwd() if runs[0] in on_hub else first.parent if beside else first,
+    )
+    return [Job(name, [Task(name, arguments)], _one_process(resources), logs, paths)]
+
+
+class _Checker:
+    """Refuses now what `guidecap train` would refuse after hours in the queue."""
+
+    def __init__(self, resources: Resources, data_is_due: bool) -> None:
+        self.resources, self.data_is_due = resources, data_is_due
+        self._fitting: set[tuple] = set()
+
+    def has_work(self, config: Config) -> bool:
+        check_counts(config.trainer, self.resources.tasks_per_node, self.resources.nodes)
+        if config.trainer.accelerator in ("gpu", "cuda") and not self.resources.gpus:
+            raise ExperimentError(f"trainer.accelerator={config.trainer.accelerator} needs --gpus 1 or more.")
+        data = _absolute(config.data)
+        if self.data_is_due and not (data / MANIFEST).exists():
+            return True
+        to_do = stages_to_do(RunFolder(_absolute(config.out)), config, Manifest.read(data).fingerprint)
+        for stage in set(to_do) - set(borrowed_stages(config)):
+            self._check_batches(data, config, config.stage(stage))
+        return bool(to_do)
+
+    def _check_batches(self, data: Path, config: Config, options: StageOptions) -> None:
+        accumulate, captions = config.trainer.accumulate_grad_batches, config.captions
+        if (key := (options.batch_size, options.restval, accumulate, str(captions))) not in self._fitting:
+            module = KarpathyDataModule(data, min_count=captions.min_count, tokenizer=captions.tokenizer)
+            check_length(module, config)
+            module.batch_size, module.restval = options.batch_size, options.restval
+            module.check(self.resources.tasks_per_node * self.resources.nodes, accumulate)
+            self._fitting.add(key)
+            gpus = self.resources.gpus * self.resources.nodes
+            if gpus > 1 and options.batch_size < IMAGES_THAT_BUSY_A_GPU * gpus:
+                log.warning(
+                    "A batch of %d over %d GPUs leaves each %.3g images, and under %d a GPU mostly waits. "
+                    "Use fewer GPUs, put a study's runs side by side with --runs-per-gpu, or raise "
+                    "batch_size, which changes the recipe.",
+                    *(options.batch_size, gpus, options.batch_size / gpus, IMAGES_THAT_BUSY_A_GPU),
+                )
+
+
+def _one_process(resources: Resources, uses_gpu: bool = True) -> Resources:
+    if not uses_gpu:
+        resources = replace(resources, gpus=0, partition=resources.cpu_partition or resources.partition)
+    return replace(resources, nodes=1, gpus=min(resources.gpus, 1), tasks=None)
+
+
+def _inputs(dataset: str, arguments: list[str]) -> list[Path]:
+    data = _absolute(dataset)
+    pictures = Manifest.read(data).images_folder if (data / MANIFEST).exists() else None
+    return [data, *_named_paths([*arguments, pictures or ""])]
+
+
+def _named_paths(arguments: list[str]) -> list[Path]:
+    """The arguments, or their parts after `=`, that name something on disk."""
+    words = (text for argument in arguments[1:] for text in (argument, argument.partition("=")[2]) if text)
+    paths = []
+    for word in words:
+        with suppress(DataError):  # A variable that only the job will have
+            paths.append(_absolute(word))
+    return [path for path in paths if os.access(path, os.F_OK)]
+
+
+def _absolute(path: str | Path) -> Path:
+    return user_path(path).absolute()

@@ -1,0 +1,83 @@
+"""`train`, `load` and `export`. They import torch only once their arguments have been checked."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from datamodules.io.paths import user_path
+from guidecap.arguments import checked, optional_path
+from guidecap.scores import DEFAULT_METRICS
+
+if TYPE_CHECKING:
+    import torch
+
+    from caption_metrics.catalogue import Metrics
+    from guidecap.model import Model
+
+
+@checked
+def load(
+    run: str | Path,
+    stage: str | None = None,
+    device: "str | int | torch.device | None" = None,
+    trust_code: bool = False,
+) -> "Model":
+    """A run's best model, a checkpoint, an export or `hf:OWNER/NAME`, on the GPU if there is one."""
+    from guidecap.evaluation.loading import load_model
+    from guidecap.model import Model
+
+    return Model(load_model(user_path(run), stage, device, trust_code))
+
+
+@checked
+def train(
+    preset: str | Path,
+    data: str | Path | None = None,
+    out: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> "Model | None":
+    """Trains or resumes a run as `guidecap train` does. `settings` are its keys, dotted or nested.
+
+    Gives None only if it was told to stop before there is a captioner, or to save nothing.
+    """
+    from guidecap.config.recipes import check_paths, layered
+
+    paths = {key: path for key, path in (("data", data), ("out", out)) if path is not None}
+    config = layered(str(preset), dict(settings or {}) | paths)
+    check_paths(config, needs_out=not config.trainer.fast_dev_run)
+
+    from callbacks.preemption import CTRL_C, Interrupted
+    from guidecap.training import experiment
+    from lightning_modules.catalogue import captioning_stages
+
+    try:
+        folder = experiment.train(config)
+    except Interrupted as stop:
+        if stop.exit_status == CTRL_C:  # So that it ends a loop of trials that catches their errors.
+            raise KeyboardInterrupt("The run is saved, and the same call resumes it.") from stop
+        raise
+    if config.trainer.fast_dev_run:
+        return None
+    trained = [stage for stage in captioning_stages(folder.record().stages) if folder.finished(stage)]
+    device = "cpu" if config.trainer.accelerator == "cpu" else None
+    return (
+        load(folder.path, config.until if config.until in trained else trained[-1], device)
+        if trained
+        else None
+    )
+
+
+@checked
+def export(
+    run: str | Path,
+    folder: str | Path,
+    *,
+    stage: str | None = None,
+    data: str | Path | None = None,
+    metrics: "Metrics" = DEFAULT_METRICS,
+    unseen_only: bool = False,
+) -> None:
+    """Writes a model to share, as `guidecap export` does."""
+    from guidecap.evaluation.export import export as write
+
+    write(user_path(run), user_path(folder), stage, optional_path(data), metrics, unseen_only)

@@ -1,0 +1,175 @@
+"""What a launch has to do. Making a plan checks all that can be checked, and writes nothing."""
+
+import logging
+from functools import partial
+from pathlib import Path
+
+from pytorch_lightning import Callback
+from pytorch_lightning.callbacks import WeightAveraging
+
+from datamodules.io.paths import user_path
+from datamodules.karpathy import KarpathyDataModule
+from datamodules.loading.staging import stage_dataset
+from datamodules.lost_text import cut_captions, cuts_too_many
+from datamodules.trained_pictures import TrainedPictures
+from guidecap.config.methods import build_module, build_named, stages_of
+from guidecap.config.paths import check_name
+from guidecap.config.schema import CaptionsConfig, Config, LoaderConfig, TrainerConfig
+from guidecap.config.shaping import borrowed_stages
+from guidecap.errors import ExperimentError
+from guidecap.runs.borrowing import borrowed_digests, source_checkpoint, with_borrowed_settings
+from guidecap.runs.checkpoint_files import read_checkpoint
+from guidecap.runs.claiming import stages_to_do
+from guidecap.runs.earlier_defaults import begun_earlier, with_its_folder
+from guidecap.runs.folder import RunFolder
+from guidecap.runs.identity import dataset_digest
+from guidecap.runs.ingredients import after, code_digests
+from guidecap.runs.memory import pictures_behind
+from guidecap.runs.model_sources import check_features
+from guidecap.training.first_weights import FirstWeights
+from guidecap.training.launch.devices import Devices, is_first_process
+from guidecap.training.stage_trainer import check_logger
+from lightning_modules.base import CaptioningModule
+from lightning_modules.options import DataShape
+
+log = logging.getLogger(__name__)
+
+WORKERS_FOR_A_GPU = 4
+
+
+class Plan:
+    def __init__(self, config: Config, stage_data: bool = True) -> None:
+        asked, config = config, with_borrowed_settings(with_its_folder(config))[0]
+        check_name(asked, config)
+        self.config, self.stages = config, stages_of(config)
+        path = Path(config.data)
+        self.init = FirstWeights(config.init, config.out, path, config.trust_code) if config.init else None
+        self.folder, self.devices = RunFolder(config.out), Devices.of(config.trainer)
+        if config.loader.local_folder and stage_data:
+            path = stage_dataset(path, user_path(config.loader.local_folder))
+        words = self.init.header.words if self.init else []
+        self.data = _datamodule(path, config.captions, config.loader, config.trainer, self.devices, words)
+        self.data.hparams["path"] = config.data  # For load_from_checkpoint, as a node's copy does not last.
+        # Its best so far was judged by the references' letters, and later epochs have to compete with it.
+        self.data.scores_letters_only = begun_earlier(self.folder)
+        if self.init:
+            check_features(self.data.dataset, self.init.header, f"init={config.init}")
+        self.fingerprint = self.data.dataset.manifest.fingerprint
+        to_do = self.to_do()
+        self.sources = {
+            stage: source_checkpoint(config, stage, self.fingerprint)
+            for stage in borrowed_stages(config)
+            if stage in to_do
+        }
+        for stage in self.folder.record().stages if self.folder.holds_run(self.folder.path) else ():
+            self.folder.check_whole(stage)
+        self.pictures = self._hold_out() if to_do else TrainedPictures()
+        check_length(self.data, config)
+        for stage in set(to_do) - set(self.sources):
+            options = config.stage(stage)
+            self.data.batch_size, self.data.restval = options.batch_size, options.restval
+            self.data.check(self.devices.ranks, config.trainer.accumulate_grad_batches)
+        for named in config.trainer.callbacks:
+            if isinstance(build_named(named, "trainer.callbacks", Callback), WeightAveraging):
+                raise ExperimentError(
+                    "trainer.callbacks: best.ckpt would not hold the average that was validated. "
+                    "Use STAGE.ema, as in cross_entropy.ema=0.999."
+                )
+        check_logger(config.trainer.logger)
+
+    def to_do(self) -> list[str]:
+        return stages_to_do(self.folder, self.config, self.fingerprint)
+
+    def _hold_out(self) -> TrainedPictures:
+        """Keeps what trained the run's sources out of its validation, and gives all that trains it."""
+        dataset, headers = self.data.dataset, [self.init.header] if self.init else []
+        pictures = known = TrainedPictures.of(dataset)
+        pictures |= self.init.pictures if self.init else known
+        for stage in borrowed_stages(self.config):
+            if (path := self.sources.get(stage, self.folder.best(stage))).exists():
+                headers.append(read_checkpoint(path)[0])
+                pictures |= pictures_behind(path, headers[-1], dataset.path)
+        # Only what their headers hold, so that a run from an earlier release validates as it began to.
+        for header in headers:
+            known |= TrainedPictures.from_text(header.trained_on)
+        self.data.leave_out(known)
+        (leaked, count), (in_test, tested) = (
+            self.data.leaked("val", known),
+            self.data.leaked("test", pictures),
+        )
+        source = "were used to train the model that this run starts from"
+        if leaked and len(leaked) == count:
+            raise ExperimentError(
+                f"All {count:,} val images of {self.config.data} {source}, so they cannot choose its best "
+                "checkpoint. Prepare the dataset with that model's splits, or with other validation images."
+            )
+        if leaked and is_first_process():
+            log.warning(
+                "%d of the %d val images %s, so validation leaves them out.", len(leaked), count, source
+            )
+        if in_test and is_first_process():
+            log.warning(
+                "%d of the %d test images %s. Scoring will need --unseen-only.", len(in_test), tested, source
+            )
+        return pictures
+
+    def digests(self) -> dict[str, str]:
+        own = code_digests(self.config) | {"data": dataset_digest(self.data.dataset)}
+        own |= {"init": self.init.digest} if self.init else {}
+        return after(borrowed_digests(self.config, self.sources), own)
+
+    def start_stage(self, module: CaptioningModule, stage: str) -> None:
+        """Sets the module and the batches up for it."""
+        options = self.config.stage(stage)
+        module.start_stage(stage, options, self.config.cross_entropy if stage == "cross_entropy" else None)
+        self.data.batch_size, self.data.restval = options.batch_size, options.restval
+
+    def build_module(self) -> CaptioningModule:
+        build = partial(build_module, self.config)
+        try:
+            module = build(DataShape.of(self.data))
+        except RuntimeError as error:
+            if not any(words in str(error) for words in ("allocate memory", "overflow")):
+                raise
+            raise ExperimentError("The model does not fit in memory. Lower its widths.") from error
+        module.remember_pictures(self.pictures)
+        if self.init:
+            account = self.init.hand_to(module, build, self.stages)
+            if is_first_process():
+                log.info(account)
+        if self.config.compile:
+            module.compile_steps()
+        return module
+
+
+def check_length(data: KarpathyDataModule, config: Config) -> None:
+    """Refuses a preset's caption length for captions of another kind, unless the run has begun with it."""
+    if "captions.max_length" in config.given or RunFolder.holds_run(config.out):
+        return
+    lengths, limit = data.references("train").caption_lengths, config.captions.max_length
+    if cuts_too_many(lengths, limit):
+        raise ExperimentError(f"The preset's {cut_captions(lengths, limit)} Give that, or another length.")
+
+
+def _datamodule(
+    path: Path,
+    captions: CaptionsConfig,
+    loader: LoaderConfig,
+    trainer: TrainerConfig,
+    devices: Devices,
+    more_words: list[str],
+) -> KarpathyDataModule:
+    # On a CPU, workers would only take cores from the model.
+    usual_workers = WORKERS_FOR_A_GPU * (devices.accelerator == "cuda")
+    return KarpathyDataModule(
+        path,
+        evaluation_batch_size=loader.evaluation_batch_size,
+        tokenizer=captions.tokenizer,
+        min_count=captions.min_count,
+        max_length=captions.max_length,
+        workers=usual_workers if loader.workers is None else loader.workers,
+        max_training_batches=trainer.overfit_batches or trainer.limit_train_batches,
+        max_validation_batches=trainer.overfit_batches or trainer.limit_val_batches,
+        reshuffle=not trainer.overfit_batches,
+        more_words=more_words,
+    )
