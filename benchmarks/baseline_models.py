@@ -58,13 +58,15 @@ class PlainUpDown(PlainLstm):
     def forward(self, words: Tensor, memory: Memory, state: State) -> tuple[Tensor, State]:
         image, regions, keys, padding = memory
         inputs = torch.cat([self.dropout(self.embed(words)), image, state[2]], dim=1)
-        looking, looking_cell = self.attention_lstm(inputs, state[:2])
-        scores = self.score((keys + self.query(looking)[:, None]).tanh()).squeeze(2)
+        attention_hidden, attention_cell = self.attention_lstm(inputs, state[:2])
+        scores = self.score((keys + self.query(attention_hidden)[:, None]).tanh()).squeeze(2)
         weights = scores.masked_fill(padding, -torch.inf).softmax(dim=1)
         context = torch.bmm(weights[:, None], regions).squeeze(1)
-        speaking, speaking_cell = self.language_lstm(torch.cat([context, looking], dim=1), state[2:])
-        log_probabilities = self.to_words(self.dropout(speaking)).float().log_softmax(dim=1)
-        return log_probabilities, (looking, looking_cell, speaking, speaking_cell)
+        language_hidden, language_cell = self.language_lstm(
+            torch.cat([context, attention_hidden], dim=1), state[2:]
+        )
+        log_probabilities = self.to_words(self.dropout(language_hidden)).float().log_softmax(dim=1)
+        return log_probabilities, (attention_hidden, attention_cell, language_hidden, language_cell)
 
 
 Plain = PlainFc | PlainUpDown | PlainTransformer

@@ -81,7 +81,7 @@ def _step(
     with torch.autocast("cpu", torch.bfloat16, enabled=bf16), AsCudaDispatches():
         reading = module(images)
         trace = reading.run(captions)
-        nll = reading.surprise(trace)
+        nll = reading.nll(trace)
     gradients = torch.autograd.grad(nll.sum(), [*module.captioner.parameters()], materialize_grads=True)
     return {
         "last hidden state": trace.hidden[-1][-captions.sizes[-1] :].detach().double(),

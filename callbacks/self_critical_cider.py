@@ -58,7 +58,7 @@ class SelfCriticalCider(Callback):
         kl: float = 0.0,
     ) -> None:
         self.samples, self.baseline, self.build_reward, self.kl = samples, baseline, reward, kl
-        self.anchor: Captioner | None = None
+        self.reference_model: Captioner | None = None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage != "fit":
@@ -71,18 +71,20 @@ class SelfCriticalCider(Callback):
         if self.build_reward is not cider_reward:
             pl_module.reward_name = getattr(self.build_reward, "__qualname__", "own")
         if self.kl:
-            self.anchor = deepcopy(pl_module.captioner).requires_grad_(False).to(trainer.strategy.root_device)
+            self.reference_model = (
+                deepcopy(pl_module.captioner).requires_grad_(False).to(trainer.strategy.root_device)
+            )
         pl_module.self_critical = SelfCritical(
-            reward, self.samples, self.baseline, anchor=self.anchor, kl=self.kl
+            reward, self.samples, self.baseline, reference_model=self.reference_model, kl=self.kl
         )
 
     def state_dict(self) -> dict[str, Any]:
-        """A resumed stage keeps the anchor that it began with, whatever weights its module was built with."""
-        return self.anchor.state_dict() if self.anchor else {}
+        """A resumed stage keeps the reference model that it began with."""
+        return self.reference_model.state_dict() if self.reference_model else {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if self.anchor:
-            self.anchor.load_state_dict(state_dict)
+        if self.reference_model:
+            self.reference_model.load_state_dict(state_dict)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         assert isinstance(pl_module, CaptioningModule)

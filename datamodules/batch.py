@@ -19,6 +19,7 @@ class Images(NamedTuple):
     mask: Tensor  # (images, regions), false where a region is padding
     pooled: Tensor  # (images, width), the global vector
     attributes: Tensor | None = None  # (images, frequent words), added by the methods that predict them
+    guides: Tensor | None = None  # (images, guides, vocabulary), added by a module that has guides
 
     @staticmethod
     def stack(features: Sequence[Features]) -> "Images":

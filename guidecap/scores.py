@@ -94,10 +94,10 @@ def score(
 ) -> dict[str, Any]:
     """Scores a file of anyone's captions."""
     from caption_metrics.catalogue import load_metrics
-    from guidecap.evaluation.results_file import Reading, score_file
+    from guidecap.evaluation.results_file import ResultsLayout, score_file
 
     chosen, path = load_metrics(metrics), user_path(predictions)
-    reading = Reading(
+    reading = ResultsLayout(
         image_field, caption_field, prediction_image_field, prediction_field, encoding, caption_separator
     )
     truths = reading.references(path_list(references or ()))
@@ -129,9 +129,9 @@ def compare(
     `reading` is `score`'s fields, separator and encoding.
     """
     from guidecap.evaluation import comparison
-    from guidecap.evaluation.results_file import Reading
+    from guidecap.evaluation.results_file import ResultsLayout
 
-    check_keywords(Reading, reading)
+    check_keywords(ResultsLayout, reading)
     if not (names := one_or_several(runs)):
         raise ExperimentError("Nothing is named. Give run folders or results files.")
     found = comparison.compare(
@@ -145,6 +145,6 @@ def compare(
         metrics=metrics,
         by=by,
         images_folder=optional_path(images),
-        reading=Reading(**reading),
+        reading=ResultsLayout(**reading),
     )
     return json.loads(json.dumps(found.to_json()))  # With lists for tuples, as it is printed.

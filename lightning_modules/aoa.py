@@ -35,7 +35,7 @@ class Refiner(nn.Module):
 
     def forward(self, regions: Tensor, mask: Tensor) -> Tensor:
         normed = self.norm(regions)
-        result = self.attention(self.attention.query(normed), *self.attention.annotate(normed, mask))
+        result = self.attention(self.attention.query(normed), *self.attention.project_kv(normed, mask))
         return regions + self.aoa(result, normed)
 
 
@@ -62,7 +62,7 @@ class AoaDecoder(Decoder):
         mean = (regions * mask).sum(dim=1) / mask.sum(dim=1)
         # The LSTM reads the mean region plus the last context. The mean's share is the same at every word.
         gates = nn.functional.linear(mean, self.lstm.from_step.weight[:, : self.width])
-        return Memory(gates, self.attention.annotate(regions, images.mask))
+        return Memory(gates, self.attention.project_kv(regions, images.mask))
 
     def advance(self, memory: Memory, rows: Rows, known: Tensor, state: State) -> tuple[State, Tensor]:
         assert memory.annotations is not None

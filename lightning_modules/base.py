@@ -83,9 +83,9 @@ class CaptioningModule(SelfContainedModule):
 
     def forward(self, images: Images) -> Reading:
         """From stored features to a decoder that is ready to describe them."""
-        return self.captioner(self.see(images))
+        return self.captioner(self.preprocess(images))
 
-    def see(self, images: Images, training_positions: Tensor | None = None) -> Images:
+    def preprocess(self, images: Images, training_positions: Tensor | None = None) -> Images:
         """Stored features to what the captioner is given."""
         return self.scaler(images)
 
@@ -146,7 +146,7 @@ class CaptioningModule(SelfContainedModule):
                 reading, captions, rate if batch.sampling_rate is None else batch.sampling_rate
             )
         trace = reading.run(captions)
-        words = reading.surprise(trace, self.forcing.label_smoothing).sum() / batch.caption_count
+        words = reading.nll(trace, self.forcing.label_smoothing).sum() / batch.caption_count
         return (
             {"words": Term(words)}
             | self.reading_terms(batch, reading)
@@ -167,8 +167,8 @@ class CaptioningModule(SelfContainedModule):
             "advantage": Term((rollout.rewards - rollout.baselines).sum() / count, None),
             "length": Term(rollout.trace.captions.lengths.sum() / count, None),
         }
-        if anchor := self.self_critical.anchor:
-            terms["kl"] = Term(rollout.kl_from(anchor(batch.images)) / count, self.self_critical.kl)
+        if reference_model := self.self_critical.reference_model:
+            terms["kl"] = Term(rollout.kl_from(reference_model(batch.images)) / count, self.self_critical.kl)
         return terms | self.reading_terms(batch, reading) | self.rollout_terms(batch, reading, rollout)
 
     def reading_terms(self, batch: Batch, reading: Reading) -> Terms:
@@ -186,7 +186,7 @@ class CaptioningModule(SelfContainedModule):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """The stage's "loss" on a training batch, and each of its terms, unweighted and detached."""
         stage_terms: Callable[[Batch], Terms] = getattr(self, f"{self.stage}_terms")
-        terms = stage_terms(batch._replace(images=self.see(batch.images, batch.positions)))
+        terms = stage_terms(batch._replace(images=self.preprocess(batch.images, batch.positions)))
         weighted = [term.weight * term.value for term in terms.values() if term.weight is not None]
         return {"loss": torch.stack(weighted).sum()} | {
             name: term.value.detach() for name, term in terms.items()
@@ -197,7 +197,7 @@ class CaptioningModule(SelfContainedModule):
         return self.word_loss(batch, self.captioner(batch.images))
 
     def word_loss(self, batch: Batch, reading: Reading) -> tuple[Tensor, Reading]:
-        return reading.surprise(reading.run(batch.captions)).sum() / batch.caption_count, reading
+        return reading.nll(reading.run(batch.captions)).sum() / batch.caption_count, reading
 
     # What a method shows of itself
 
@@ -209,7 +209,7 @@ class CaptioningModule(SelfContainedModule):
         """The sections of `guidecap diagnose`."""
         return {"decoder": diagnose_decoder(self, probe)}
 
-    def guides(self, reading: Reading) -> dict[str, Tensor]:
+    def guide_words(self, reading: Reading) -> dict[str, Tensor]:
         """For a report: named (images, frequent words) scores."""
         return {}
 
@@ -299,7 +299,7 @@ class CaptioningModule(SelfContainedModule):
 
     def _evaluate(self, batch: Batch, split: str) -> Tensor | None:
         """Logs the loss and the CIDEr of greedy captions, and returns their (images, time) tokens."""
-        stored, batch = batch.images, batch._replace(images=self.see(batch.images))
+        stored, batch = batch.images, batch._replace(images=self.preprocess(batch.images))
         with counting_saturated_gates(self) as checks:
             loss, reading = self.validation_loss(batch)
         if reading and self._unigram:

@@ -105,7 +105,7 @@ class HiddenStateGuidance(CaptioningModule):
         costs = later.detach()
         # A word is charged for the states after the one that chose it: only those depend on it.
         to_come = costs.sum(dim=2, keepdim=True) - costs.cumsum(dim=2)
-        policy = -((to_come - mean_of_others(to_come)) * rollout.surprise).sum()
+        policy = -((to_come - mean_of_others(to_come)) * rollout.nll).sum()
         count = batch.image_count * samples
         terms = {
             "state_policy": Term(policy / count, weight),

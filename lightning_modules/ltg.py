@@ -43,8 +43,8 @@ class WithAttributes(CaptioningModule):
     def trained_in(self, stage: str) -> str:
         return "attributes" if stage == "attributes" else super().trained_in(stage)
 
-    def see(self, images: Images, training_positions: Tensor | None = None) -> Images:
-        images = super().see(images, training_positions)
+    def preprocess(self, images: Images, training_positions: Tensor | None = None) -> Images:
+        images = super().preprocess(images, training_positions)
         if self.stage == "attributes":
             return images
         return images._replace(attributes=self.attributes(images, training_positions))
@@ -62,7 +62,7 @@ class WithAttributes(CaptioningModule):
             return super().validation_loss(batch)
         return self.attributes.loss(batch.images, self._mentioned(batch)) / batch.image_count, None
 
-    def guides(self, reading: Reading) -> dict[str, Tensor]:
+    def guide_words(self, reading: Reading) -> dict[str, Tensor]:
         return dict(zip(self.guide_names, reading.guiding_vectors[::-1], strict=False))
 
     def checks(self, batch: Batch, reading: Reading | None) -> Checks:

@@ -24,13 +24,13 @@ class Reward(Protocol):
 
 class Rollout(NamedTuple):
     trace: Trace
-    surprise: Tensor  # (images, samples, time): each sampled token's −log p, zero after the end token
+    nll: Tensor  # (images, samples, time): each sampled token's −log p, zero after the end token
     rewards: Tensor  # (images, samples)
     baselines: Tensor  # (images, samples)
     log_probs: Tensor  # (tokens, vocabulary)
 
     def policy_loss(self) -> Tensor:
-        return ((self.rewards - self.baselines) * self.surprise.sum(dim=2)).sum()
+        return ((self.rewards - self.baselines) * self.nll.sum(dim=2)).sum()
 
     def kl_from(self, other: Reading) -> Tensor:
         """KL(other ‖ policy) between the next word's distributions, summed along the samples."""
@@ -45,7 +45,7 @@ class SelfCritical:
     samples: int = 5
     baseline: str = "greedy"  # or "mean", of the image's other samples (Luo 2020)
     _: KW_ONLY
-    anchor: Captioner | None = None  # frozen, as it was when the stage began
+    reference_model: Captioner | None = None  # frozen, as it was when the stage began
     kl: float = 0.0  # the weight of the divergence from it
 
     def __post_init__(self) -> None:

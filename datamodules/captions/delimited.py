@@ -11,13 +11,13 @@ csv.field_size_limit(2**31 - 1)  # Some exports keep the picture itself in a cel
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class DelimitedRow:
     number: int
     cells: list[str]
     text: str = ""  # As it was typed. A spreadsheet's row has none.
 
 
-def rows_of(lines: Sequence[str], delimiter: str) -> Iterator[Row]:
+def rows_of(lines: Sequence[str], delimiter: str) -> Iterator[DelimitedRow]:
     """The rows that are not blank."""
     start = 0
     while start < len(lines):
@@ -26,7 +26,7 @@ def rows_of(lines: Sequence[str], delimiter: str) -> Iterator[Row]:
         except csv.Error:
             cells, length = _with_stray_quotes(lines[start], delimiter), 1
         if "".join(cells).strip():
-            yield Row(start + 1, cells, "\n".join(lines[start : start + length]))
+            yield DelimitedRow(start + 1, cells, "\n".join(lines[start : start + length]))
         start += length
 
 

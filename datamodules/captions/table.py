@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import islice, zip_longest
 
 from datamodules.captions.columns import Columns
-from datamodules.captions.delimited import Row
+from datamodules.captions.delimited import DelimitedRow
 from datamodules.captions.fields import Described, Field, plain
 from datamodules.captions.records import Mention, names_image, split_called
 from datamodules.errors import DataError
@@ -16,11 +16,11 @@ ROWS_ABOVE_HEADER = 50
 
 
 @dataclass(frozen=True)
-class Table:
+class CaptionTable:
     place: str  # A row's number follows it.
     header: list[str]
     columns: Columns
-    rows: list[Row]
+    rows: list[DelimitedRow]
     delimiter: str = ""
 
     @cached_property
@@ -28,7 +28,7 @@ class Table:
         return max(at for at, name in enumerate(self.header) if name.strip()) + 1
 
 
-def find_header(rows: Iterable[Row], described: Described) -> Row | None:
+def find_header(rows: Iterable[DelimitedRow], described: Described) -> DelimitedRow | None:
     for row in islice(rows, ROWS_ABOVE_HEADER):
         if len(row.cells) > 1 and any(map(names_image, row.cells[:2])):
             break  # The images have begun.
@@ -37,7 +37,7 @@ def find_header(rows: Iterable[Row], described: Described) -> Row | None:
     return None
 
 
-def table_of(rows: list[Row], described: Described, place: str, delimiter: str = "") -> Table:
+def table_of(rows: list[DelimitedRow], described: Described, place: str, delimiter: str = "") -> CaptionTable:
     """The columns of a table with no header are called 0, 1, 2 …"""
     if header := find_header(rows, described):
         names, again = header.cells, [plain(name) for name in _trimmed(header.cells)]
@@ -59,10 +59,10 @@ def table_of(rows: list[Row], described: Described, place: str, delimiter: str =
             rows[:ROWS_ABOVE_HEADER], key=lambda row: min(len(_trimmed(row.cells)), len(names))
         )
         raise described.refusal(f"{place} {top.number}", _example(top, rows), columns.doubt)
-    return _with_unnamed_column(Table(place, names, columns, body, delimiter))
+    return _with_unnamed_column(CaptionTable(place, names, columns, body, delimiter))
 
 
-def _example(top: Row, rows: list[Row]) -> dict[str, str]:
+def _example(top: DelimitedRow, rows: list[DelimitedRow]) -> dict[str, str]:
     """The first record, whether or not the top row is a header."""
     if any(names_image(cell) or cell.count(" ") > 3 or re.search(r"\d{5}", cell) for cell in top.cells):
         return {str(at): cell for at, cell in enumerate(top.cells)}
@@ -70,7 +70,7 @@ def _example(top: Row, rows: list[Row]) -> dict[str, str]:
     return {name.strip(): cell for name, cell in zip_longest(top.cells, below, fillvalue="") if name.strip()}
 
 
-def _with_unnamed_column(table: Table) -> Table:
+def _with_unnamed_column(table: CaptionTable) -> CaptionTable:
     """Finds a column that the header leaves out: splits at the end, or R's row names at the start."""
     width, columns = table.width, table.columns
     if not (longer := [row for row in table.rows if len(_trimmed(row.cells)) > width]):
@@ -82,7 +82,7 @@ def _with_unnamed_column(table: Table) -> Table:
             table, header=[*table.header[:width], "split"], columns=replace(columns, split=Field(width))
         )
     if all(_has_row_name(row, table) for row in table.rows):
-        return replace(table, rows=[Row(row.number, row.cells[1:]) for row in table.rows])
+        return replace(table, rows=[DelimitedRow(row.number, row.cells[1:]) for row in table.rows])
     if columns.captions[-1].at < width - 1:
         return table  # No extra cell can pass for a part of the caption.
     apart = sum(_ends_apart(row, table) for row in longer)
@@ -94,7 +94,7 @@ def _with_unnamed_column(table: Table) -> Table:
     return table
 
 
-def _has_row_name(row: Row, table: Table) -> bool:
+def _has_row_name(row: DelimitedRow, table: CaptionTable) -> bool:
     if len(row.cells) != len(table.header) + 1 or not (row.cells[0].isdecimal() or row.text[:1] == '"'):
         return False
     at = (table.columns.file or table.columns.id or Field(0)).at
@@ -102,7 +102,7 @@ def _has_row_name(row: Row, table: Table) -> bool:
     return not names_image(here) and (names_image(shifted) or bool(re.fullmatch(r"[!-~]+", shifted)))
 
 
-def _ends_apart(row: Row, table: Table) -> bool:
+def _ends_apart(row: DelimitedRow, table: CaptionTable) -> bool:
     """Whether its last cell is no prose, where a space follows a comma unless the script has no spaces."""
     if not table.delimiter.strip():
         return True
@@ -118,7 +118,7 @@ def _trimmed(cells: list[str]) -> list[str]:
     return cells[:end]
 
 
-def read_table(table: Table, split: str | None = None) -> Iterator[Mention]:
+def read_table(table: CaptionTable, split: str | None = None) -> Iterator[Mention]:
     for row in table.rows:
         place = f"{table.place} {row.number}"
         if "\n" in row.text:
@@ -129,7 +129,7 @@ def read_table(table: Table, split: str | None = None) -> Iterator[Mention]:
             yield str(error)
 
 
-def _fitted(row: Row, table: Table, place: str) -> list[str]:
+def _fitted(row: DelimitedRow, table: CaptionTable, place: str) -> list[str]:
     """At least one cell for each named column."""
     count, width = len(row.cells), table.width
     if count >= width >= len(_trimmed(row.cells)):
@@ -147,7 +147,7 @@ def _fitted(row: Row, table: Table, place: str) -> list[str]:
     raise DataError(f"{fault}. A caption with {table.delimiter!r} in it needs double quotes around it.")
 
 
-def _rejoined(row: Row, table: Table, caption: int) -> list[str] | None:
+def _rejoined(row: DelimitedRow, table: CaptionTable, caption: int) -> list[str] | None:
     """For a caption with unquoted commas, which nothing but a split may follow."""
     delimiter, before, last = table.delimiter, row.cells[:caption], _trimmed(row.cells)[-1]
     rest = row.text.split(delimiter, caption + "".join(before).count(delimiter))[-1].rstrip(f"{delimiter} ")
@@ -161,7 +161,7 @@ def _rejoined(row: Row, table: Table, caption: int) -> list[str] | None:
     )
 
 
-def _refuse_swallowed_rows(cells: Sequence[str], table: Table, place: str) -> None:
+def _refuse_swallowed_rows(cells: Sequence[str], table: CaptionTable, place: str) -> None:
     for line in (line for cell in cells for line in cell.split("\n")[1:]):
         parts = [part.strip(' "') for part in line.split(table.delimiter)]
         is_row = any(map(names_image, parts)) or (not table.columns.file and any(map(str.isdigit, parts)))

@@ -11,7 +11,7 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
-from datamodules.captions.delimited import Row
+from datamodules.captions.delimited import DelimitedRow
 from datamodules.captions.fields import Described
 from datamodules.captions.records import Mention, split_called
 from datamodules.captions.table import find_header, read_table, table_of
@@ -48,7 +48,7 @@ def read_workbook(data: bytes, path: Path, described: Described) -> Iterator[Men
         yield from read_table(table_of(sheets[name], described, f"{path}, {name}, row"), split_called(name))
 
 
-def _rows(sheet: Any, numbers: dict[int, int], path: Path) -> list[Row]:
+def _rows(sheet: Any, numbers: dict[int, int], path: Path) -> list[DelimitedRow]:
     """Those that are not blank."""
     last_row, last_column = sheet.end or (0, 0)
     if (last_row + 1) * (last_column + 1) > MAX_SHEET_CELLS:
@@ -57,7 +57,7 @@ def _rows(sheet: Any, numbers: dict[int, int], path: Path) -> list[Row]:
             "Delete any stray cells below or beside the table, or save it as CSV."
         )
     rows = (
-        Row(numbers.get(number, number), [_shown(value) for value in values])
+        DelimitedRow(numbers.get(number, number), [_shown(value) for value in values])
         for number, values in enumerate(sheet.to_python(skip_empty_area=False), 1)
         if values.count("") < len(values)
     )

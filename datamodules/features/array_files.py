@@ -21,7 +21,7 @@ LMDB_MAGIC = 0xBEEFC0DE.to_bytes(4, "little")
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class StoredArray:
     """A file's content, kept in an LMDB under the file's name, as ImageCaptioning.pytorch packs a folder."""
 
     reader: ShardReader
@@ -38,7 +38,7 @@ class Entry:
         return f"{self.reader.path}, key {self.stem}"
 
 
-ArrayFile = Path | Entry
+ArrayFile = Path | StoredArray
 
 
 def lmdb_at(path: Path) -> Path | None:
@@ -53,7 +53,7 @@ def arrays_in(place: Path) -> Iterator[ArrayFile]:
     if data := lmdb_at(place):
         reader = reader_of(data)
         try:
-            yield from (Entry(reader, key) for key in reader.all_keys())
+            yield from (StoredArray(reader, key) for key in reader.all_keys())
         except lmdb.Error as error:
             raise DataError(f"{place} is not a whole LMDB ({error}). Copy it again.") from error
     else:

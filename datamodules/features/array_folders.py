@@ -13,14 +13,14 @@ from datamodules.errors import DataError
 from datamodules.features.array_files import ArrayFile, arrays_in, read_array
 from datamodules.features.feature_names import positions_by_name
 from datamodules.features.record import Features, grid_boxes
-from datamodules.features.source import Found, Source, key_of, sample_of
+from datamodules.features.source import FeatureSource, Found, key_of, sample_of
 from datamodules.images.file_names import stem_of
 from datamodules.images.pictures import upright_size
 
 log = logging.getLogger(__name__)
 
 
-class ArrayFolders(Source):
+class ArrayFolders(FeatureSource):
     def __init__(
         self, images: Sequence[CaptionedImage], folders: Sequence[Path], image_folder: Path | None
     ) -> None:

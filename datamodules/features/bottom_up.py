@@ -15,7 +15,7 @@ from datamodules.captions.records import CaptionedImage
 from datamodules.errors import DataError
 from datamodules.features.feature_names import positions_by_name
 from datamodules.features.record import Features, check_shape
-from datamodules.features.source import Found, Source, key_of, sample_of
+from datamodules.features.source import FeatureSource, Found, key_of, sample_of
 from datamodules.images.file_names import stem_of
 from datamodules.limits import MAX_NUMBERS_PER_IMAGE
 from datamodules.problems import listed
@@ -26,7 +26,7 @@ COLUMNS = ("image_id", "image_w", "image_h", "num_boxes", "boxes", "features")
 LONGEST_LINE = 6 * MAX_NUMBERS_PER_IMAGE  # Base64 takes 5⅓ bytes for each float32.
 
 
-class BottomUpFiles(Source):
+class BottomUpFiles(FeatureSource):
     def __init__(self, images: Sequence[CaptionedImage], files: Sequence[Path]) -> None:
         self.images, self.files = images, files
         self.settings: dict[str, Any] = {"features": "TSV"}

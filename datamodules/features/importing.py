@@ -10,12 +10,12 @@ from datamodules.features.array_files import arrays_in, lmdb_at
 from datamodules.features.array_folders import ArrayFolders
 from datamodules.features.bottom_up import BottomUpFiles
 from datamodules.features.image_folder import locate_images
-from datamodules.features.source import Source
+from datamodules.features.source import FeatureSource
 
 
 def open_imported(
     images: Sequence[CaptionedImage], paths: Sequence[Path], image_folder: Path | None
-) -> Source:
+) -> FeatureSource:
     if image_folder:  # Only for drawing and for the boxes' scale, so an absent image is no problem.
         images = locate_images(images, image_folder)[0]
     found = list(dict.fromkeys(item for path in paths for item in _expanded(path)))

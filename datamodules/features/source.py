@@ -22,7 +22,7 @@ class Found:
     picture: int | None = None  # The digest of the pixels that the features were just made from.
 
 
-class Source(Protocol):
+class FeatureSource(Protocol):
     images: Sequence[CaptionedImage]
     settings: dict[str, Any]  # The options that decide the features.
     missing: list[str]  # Problems known without reading any features.
@@ -49,7 +49,7 @@ class _Everything:
         return True
 
 
-def current_keys(source: Source, positions: Sequence[int]) -> dict[int, bytes]:
+def current_keys(source: FeatureSource, positions: Sequence[int]) -> dict[int, bytes]:
     """Reads the input of those images, and makes no features."""
     items = track(source.read(positions, _Everything()), "Checking the finished images", len(positions))
     return {item.position: item.key for item in items if isinstance(item, Found)}

@@ -15,7 +15,7 @@ from datamodules.errors import DataError
 from datamodules.features.extractors import extractor_options
 from datamodules.features.image_folder import ImageFolder
 from datamodules.features.importing import open_imported
-from datamodules.features.source import Source, current_keys
+from datamodules.features.source import FeatureSource, current_keys
 from datamodules.io.paths import user_path
 from datamodules.preparation.copies import copies_across_splits, copies_in_words
 from datamodules.problems import counted, listed
@@ -81,7 +81,7 @@ def prepare(
     reading = {"image_field": image_field, "caption_field": caption_field, "encoding": encoding}
     reading["caption_separator"] = caption_separator
     chosen, problems = select_images(captions, lists, random_split, seed, limit, **reading)
-    source: Source
+    source: FeatureSource
     if images and not features:
         source = ImageFolder(chosen, images, options)
     else:
@@ -167,7 +167,7 @@ def _refuse_differences(
         )
 
 
-def _refuse_other_content(out: Path, dataset: Dataset, source: Source) -> None:
+def _refuse_other_content(out: Path, dataset: Dataset, source: FeatureSource) -> None:
     if dataset.manifest.format_version == 1 and dataset.manifest.extractor:
         log.info("%s is of format 1, so only the names and sizes of its images can be checked.", out)
         return
@@ -181,7 +181,7 @@ def _refuse_other_content(out: Path, dataset: Dataset, source: Source) -> None:
         )
 
 
-def _refuse_problems(problems: list[str], source: Source) -> None:
+def _refuse_problems(problems: list[str], source: FeatureSource) -> None:
     if len(source.missing) == len(source.images):
         raise DataError(
             f"No image can be used:\n{listed(problems)}\n"

@@ -15,7 +15,7 @@ from datamodules.captions.cleaning import clean
 from datamodules.captions.records import CaptionedImage
 from datamodules.errors import DataError
 from datamodules.features.extractors import same_features
-from datamodules.features.source import Source, current_keys
+from datamodules.features.source import FeatureSource, current_keys
 from datamodules.io.atomic import atomic_file, remove_partial_files, write_json, write_text
 from datamodules.io.lock import FolderLock
 from datamodules.io.progress import Progress
@@ -41,7 +41,7 @@ PROBLEMS = "problems.txt"
 @dataclass
 class Build:
     out: Path
-    source: Source
+    source: FeatureSource
     settings: dict[str, Any]
     inputs: dict[str, str]
     images_folder: Path | None

@@ -65,7 +65,7 @@ def compare(
         raise ExperimentError("--format and --json each print the whole result. Give one of them.")
 
     from guidecap.evaluation import comparison, verdict
-    from guidecap.evaluation.results_file import Reading
+    from guidecap.evaluation.results_file import ResultsLayout
 
     found = comparison.compare(
         paths,
@@ -78,7 +78,7 @@ def compare(
         by=by,
         unseen_only=unseen_only,
         images_folder=images,
-        reading=Reading(
+        reading=ResultsLayout(
             image_field, caption_field, prediction_image_field, prediction_field, encoding, caption_separator
         ),
     )

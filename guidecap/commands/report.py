@@ -54,7 +54,7 @@ def report(
     encoding: Encoding = None,
 ) -> None:
     """Write one self-contained HTML page: scores, training curves, and captions with their attention."""
-    from guidecap.evaluation.results_file import Reading
+    from guidecap.evaluation.results_file import ResultsLayout
     from guidecap.report.page import write_report
 
     write_report(
@@ -72,7 +72,7 @@ def report(
         search={"beam": beam} if beam else None,
         metrics=metrics,
         by=by,
-        reading=Reading(
+        reading=ResultsLayout(
             image_field, caption_field, prediction_image_field, prediction_field, encoding, caption_separator
         ),
     )

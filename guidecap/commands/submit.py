@@ -10,7 +10,7 @@ from guidecap.errors import ExperimentError
 from guidecap.runs.model_sources import HUB
 
 if TYPE_CHECKING:
-    from guidecap.slurm.jobs import Job
+    from guidecap.slurm.jobs import SlurmJob
     from guidecap.slurm.resources import Resources
 
 log = logging.getLogger(__name__)
@@ -111,7 +111,7 @@ def _jobs(
     trials: int,
     runs_per_gpu: int,
     data_is_due: bool,
-) -> list["Job"]:
+) -> list["SlurmJob"]:
     if not command or command[0] not in COMMANDS:
         raise ExperimentError(
             f"After its options, submit takes one of {', '.join(COMMANDS)}. For example: "

@@ -12,7 +12,7 @@ from datamodules.captions.records import CaptionedImage
 from datamodules.images.file_names import NameIndex
 from datamodules.io.paths import user_path
 from guidecap.errors import ExperimentError
-from guidecap.evaluation.results_file import Reading, score_file
+from guidecap.evaluation.results_file import ResultsLayout, score_file
 from guidecap.runs.folder import RunFolder, RunRecord
 from guidecap.runs.lineage import Lineage, lineage
 from guidecap.runs.model_sources import is_export
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Source:
+class ComparedInput:
     """`PATH`, `RUN:STAGE`, or either after `NAME=`."""
 
     path: Path
@@ -29,7 +29,7 @@ class Source:
     name: str | None = None
 
     @classmethod
-    def parse(cls, text: str | Path) -> "Source":
+    def parse(cls, text: str | Path) -> "ComparedInput":
         source = cls._existing(str(text))
         parts = str(text).split("=")
         for at in range(1, len(parts)):  # Both the name and the path may have = in them.
@@ -45,7 +45,7 @@ class Source:
         return source
 
     @classmethod
-    def _existing(cls, text: str) -> "Source | None":
+    def _existing(cls, text: str) -> "ComparedInput | None":
         """A path that exists is taken as it is, so a sweep's folders may have = and : in their names."""
         if user_path(text).exists():
             return cls(user_path(text))
@@ -68,8 +68,8 @@ class Source:
 
 
 @dataclass(frozen=True)
-class ComparedRun:
-    source: Source
+class ComparedInput:
+    source: ComparedInput
     predictions: dict[int | str, str]
     references: dict[int | str, list[str]]
     scores: Scores
@@ -84,15 +84,15 @@ class ComparedRun:
 
 
 def scored_run(
-    source: Source,
+    source: ComparedInput,
     split: str,
     data: Path | None,
     search: Mapping[str, Any] | None,
     metrics: Metrics,
     folder: Path | None,
-    others: Sequence[Source] = (),
+    others: Sequence[ComparedInput] = (),
     unseen_only: bool = False,
-) -> ComparedRun:
+) -> ComparedInput:
     # These import torch, which results files do not need.
     from guidecap.evaluation.captioning import evaluate
     from lightning_modules.decoding.search import Search
@@ -112,24 +112,24 @@ def scored_run(
     if found.scores is None:
         raise ExperimentError(f"The {split} images of {source} have no references. Try another --split.")
     if not source.is_run:  # An export keeps too few settings to tell whether another is a seed of it.
-        return ComparedRun(source, found.predictions, found.references, found.scores)
+        return ComparedInput(source, found.predictions, found.references, found.scores)
     settings = _settings(RunFolder(source.path), source.stage, others)
     usual, used = vars(Search()), found.scores.signature
     settings |= {f"search.{key}": used.get(key, value) for key, value in usual.items()}
     seed = settings.pop("seed", None)
     origins = lineage(RunFolder(source.path))
-    return ComparedRun(source, found.predictions, found.references, found.scores, settings, seed, origins)
+    return ComparedInput(source, found.predictions, found.references, found.scores, settings, seed, origins)
 
 
 def scored_file(
-    source: Source,
+    source: ComparedInput,
     images: Sequence[CaptionedImage],
     split: str | None,
     metrics: Metrics,
     folder: Path | None,
-    reading: Reading,
+    reading: ResultsLayout,
     only: Collection[int | str] | None = None,
-) -> ComparedRun:
+) -> ComparedInput:
     """With `only`, its captions of other images than those are left out."""
     results = reading.predictions(source.path, images) if only is None else reading.predictions(source.path)
     if only is not None:
@@ -144,10 +144,10 @@ def scored_file(
         images_folder=folder,
         results=results,
     )
-    return ComparedRun(source, found.predictions, found.references, found.scores)
+    return ComparedInput(source, found.predictions, found.references, found.scores)
 
 
-def _settings(folder: RunFolder, stage: str | None, others: Sequence[Source]) -> dict[str, Any]:
+def _settings(folder: RunFolder, stage: str | None, others: Sequence[ComparedInput]) -> dict[str, Any]:
     """What shaped the evaluated checkpoint, with the unrecorded defaults that one of `others` changes.
 
     `KEY_digest` is the content of what `KEY` only names: the first weights, or a user's code.

@@ -18,7 +18,7 @@ from datamodules.captions.records import CaptionedImage
 from datamodules.dataset import Dataset
 from guidecap.errors import ExperimentError
 from guidecap.evaluation.claims import lead_in_words, untested_in_words
-from guidecap.evaluation.compared_runs import ComparedRun, Source, scored_file, scored_run
+from guidecap.evaluation.compared_runs import ComparedInput, scored_file, scored_run
 from guidecap.evaluation.grouping import (
     check_comparable,
     differing_settings,
@@ -26,7 +26,7 @@ from guidecap.evaluation.grouping import (
     shared_stages,
     system_names,
 )
-from guidecap.evaluation.results_file import Reading
+from guidecap.evaluation.results_file import ResultsLayout
 from guidecap.evaluation.systems import Pair, System
 
 log = logging.getLogger(__name__)
@@ -136,18 +136,18 @@ def compare(
     metrics: Metrics = QUICK_METRICS,
     by: str | None = None,
     images_folder: Path | None = None,
-    reading: Reading | None = None,
+    reading: ResultsLayout | None = None,
     unseen_only: bool = False,
 ) -> Comparison:
-    """Takes run folders, exports and results files, as `Source` spells them.
+    """Takes run folders, exports and results files, as `ComparedInput` spells them.
 
     Runs are evaluated on `split` (test by default) with `stage`, `data` and `search`. Files are scored
     against `references`, or else against the first run's. The score named `by` decides which is best.
     """
     sources, metrics, reading = (
-        [Source.parse(path) for path in paths],
+        [ComparedInput.parse(path) for path in paths],
         load_metrics(metrics),
-        reading or Reading(),
+        reading or ResultsLayout(),
     )
     references, data = [path.expanduser() for path in references], data and data.expanduser()
     by = by and _key_called(by, {key: label for metric in metrics for key, label in metric.labels.items()})
@@ -166,7 +166,7 @@ def compare(
         raise ExperimentError("--references is for results files. Runs use their dataset's; see --data.")
     images = reading.references(references)
 
-    scored: dict[int, ComparedRun] = {}
+    scored: dict[int, ComparedInput] = {}
     for place, source in sorted(enumerate(sources), key=lambda item: not item[1].is_model):
         if source.is_model:
             source = replace(source, stage=source.stage or stage)
@@ -187,7 +187,7 @@ def compare(
     return replace(compare_scored([scored[place] for place in sorted(scored)], by), references=images)
 
 
-def compare_scored(runs: Sequence[ComparedRun], by: str | None = None) -> Comparison:
+def compare_scored(runs: Sequence[ComparedInput], by: str | None = None) -> Comparison:
     for run in runs:
         check_comparable(runs[0], run)
     if len({run.scores.signature["tokenizer"] for run in runs}) > 1:

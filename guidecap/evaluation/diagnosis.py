@@ -80,5 +80,5 @@ class _Seen:
         for stored in self.batches:
             batch: Batch = move_data_to_device(stored, self.module.device)
             yield batch._replace(
-                images=self.module.see(batch.images, batch.positions if self.training else None)
+                images=self.module.preprocess(batch.images, batch.positions if self.training else None)
             )

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Reading:
+class ResultsLayout:
     """How references and results files are read."""
 
     image_field: str | None = None
@@ -84,7 +84,7 @@ def score_file(
 
     `results` is the file's content, if that has been read. Some metrics need no references in `images`.
     """
-    chosen, results = load_metrics(metrics), results or Reading().predictions(path, images)
+    chosen, results = load_metrics(metrics), results or ResultsLayout().predictions(path, images)
     if not images and (needy := [metric.name for metric in chosen if metric.needs_references]):
         raise ScoringError(f"{needy[0]} needs references. Give --references FILE, or other --metrics.")
     images = images or [CaptionedImage(name, str(name), (), place=str(path)) for name in dict(results)]

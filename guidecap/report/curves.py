@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from guidecap.evaluation.compared_runs import ComparedRun
-from guidecap.report.thinning import Row, thinned
+from guidecap.evaluation.compared_runs import ComparedInput
+from guidecap.report.thinning import MetricsRow, thinned
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.metrics_file import PLACE, read_metrics
 
@@ -28,9 +28,9 @@ LAST = {
 _SPELLINGS = {"train": "training term:", "val": "validation", "cider": "CIDEr ×100", "nll": "NLL", "kl": "KL"}
 
 
-def stage_curves(runs: Sequence[ComparedRun]) -> list[dict[str, Any]]:
+def stage_curves(runs: Sequence[ComparedInput]) -> list[dict[str, Any]]:
     """For each stage, a chart for each metric, with a line for each run that logged it."""
-    rows: dict[str, dict[str, dict[int, list[Row]]]] = defaultdict(lambda: defaultdict(dict))
+    rows: dict[str, dict[str, dict[int, list[MetricsRow]]]] = defaultdict(lambda: defaultdict(dict))
     borrowed: dict[str, list] = defaultdict(list)
     order: list[str] = []
     for place, run in enumerate(runs):
@@ -48,7 +48,7 @@ def stage_curves(runs: Sequence[ComparedRun]) -> list[dict[str, Any]]:
                 if metric not in PLACE:
                     scaled = value * (100 if metric.endswith("cider") else 1)
                     line = rows[row["stage"]][metric].setdefault(place, [])
-                    line.append(Row(row["stage_step"], scaled, row["epoch"]))
+                    line.append(MetricsRow(row["stage_step"], scaled, row["epoch"]))
     return [
         {
             "name": stage,
@@ -80,7 +80,7 @@ def _merged(known: Sequence[str], stages: Sequence[str]) -> list[str]:
     return merged
 
 
-def _chart(metric: str, lines: Mapping[int, Sequence[Row]]) -> dict[str, Any]:
+def _chart(metric: str, lines: Mapping[int, Sequence[MetricsRow]]) -> dict[str, Any]:
     last_step = max(row.step for rows in lines.values() for row in rows)
     # What else a method logs while training is a term of its loss.
     words = " ".join(_SPELLINGS.get(word, word) for word in metric.replace("/", "_").split("_"))

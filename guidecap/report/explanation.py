@@ -50,7 +50,7 @@ def explain(
 ) -> list[Explanation]:
     """Takes a caption for each image. Only with their tokenised `references` are the words' losses found."""
     module = model.module
-    images = module.see(Images.stack(features).on(module.device))
+    images = module.preprocess(Images.stack(features).on(module.device))
     reading = module.captioner(images)
     trace = reading.run(_packed(model, [[caption] for caption in captions]))
     lengths = trace.captions.lengths[:, 0].tolist()
@@ -60,7 +60,7 @@ def explain(
     if attention is not None and reviews is not None:
         # A word attends to thought vectors, and each of those attended to the regions.
         thoughts, attention = attention, attention @ reviews
-    chosen, losses = trace.captions.unpack(-reading.surprise(trace)), None
+    chosen, losses = trace.captions.unpack(-reading.nll(trace)), None
     if references is not None:
         human = _packed(model, references, cut=True)
         batch = Batch(torch.arange(len(features)), images, human, len(features), len(features))
@@ -68,7 +68,7 @@ def explain(
 
     rankings = {
         name: vector.argsort(dim=1, descending=True)[:, :TOP_WORDS].tolist()
-        for name, vector in module.guides(reading).items()
+        for name, vector in module.guide_words(reading).items()
     }
     return [
         Explanation(
@@ -92,7 +92,7 @@ def log_probabilities(
     """Of each image's tokenised captions."""
     reading = model.module(Images.stack(features).on(model.module.device))
     trace = reading.run(_packed(model, captions))
-    totals = trace.captions.unpack(-reading.surprise(trace)).sum(dim=2).tolist()
+    totals = trace.captions.unpack(-reading.nll(trace)).sum(dim=2).tolist()
     return [row[: len(own)] for row, own in zip(totals, captions, strict=True)]
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 MOST_POINTS = 200
 
 
-class Row(NamedTuple):
+class MetricsRow(NamedTuple):
     step: int
     value: float
     epoch: int
@@ -25,14 +25,14 @@ class Point(NamedTuple):
     not_finite: list[tuple[str, int, int]]  # For NaN and each infinity: its first step, and how many rows.
 
 
-def thinned(rows: Sequence[Row], last_step: int) -> list[Point]:
+def thinned(rows: Sequence[MetricsRow], last_step: int) -> list[Point]:
     """Curves that are given one `last_step` have their points on the same steps."""
     width = math.ceil(last_step / MOST_POINTS) if len(rows) > MOST_POINTS else 1
     groups = groupby(sorted(rows), lambda row: (row.step - 1) // max(width, 1))
     return [_point(list(group)) for _, group in groups]
 
 
-def _point(rows: Sequence[Row]) -> Point:
+def _point(rows: Sequence[MetricsRow]) -> Point:
     finite = [row for row in rows if math.isfinite(row.value)]
     extremes = [pick(finite, key=lambda row: row.value) for pick in (min, max) if len(finite) > 1]
     return Point(

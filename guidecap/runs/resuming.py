@@ -12,24 +12,24 @@ from guidecap.runs.metrics_file import read_metrics
 log = logging.getLogger(__name__)
 
 
-def resume_point(folder: RunFolder, stage: str, leads: bool) -> Path | None:
-    """Only the process that `leads` speaks, or changes a file."""
+def resume_point(folder: RunFolder, stage: str, is_rank_zero: bool) -> Path | None:
+    """Only rank zero logs, or changes a file."""
     for path in (folder.last(stage), folder.previous(stage)):
         try:
             step = read_checkpoint(path)[1]["global_step"]
         except FileNotFoundError:
             continue
         except DamagedCheckpoint:
-            if leads:
+            if is_rank_zero:
                 log.warning("%s is damaged. Going back to the point before it.", path)
                 path.replace(path.with_suffix(".damaged"))  # Or the next save would keep it as `previous`.
             continue
-        if leads:
+        if is_rank_zero:
             log.info("%s: resuming from step %d", stage, step)
         return path
     if folder.summary(stage):
         raise ExperimentError(f"{stage} cannot have more epochs, because it has no whole last.ckpt.")
-    if leads and folder.begun(stage):
+    if is_rank_zero and folder.begun(stage):
         log.warning(
             "%s starts again, because %s is missing. Its best.ckpt stays until it is beaten.",
             stage,
@@ -38,7 +38,7 @@ def resume_point(folder: RunFolder, stage: str, leads: bool) -> Path | None:
     return None
 
 
-def surviving_best(folder: RunFolder, stage: str, monitor: str, leads: bool) -> Best | None:
+def surviving_best(folder: RunFolder, stage: str, monitor: str, is_rank_zero: bool) -> Best | None:
     """The score of the best.ckpt that is there, which may be later than the point to resume from."""
     path = folder.best(stage)
     try:
@@ -50,7 +50,7 @@ def surviving_best(folder: RunFolder, stage: str, monitor: str, leads: bool) -> 
     for row in read_metrics(folder.metrics):  # Format 1 has the score only there.
         if (row["stage"], row["stage_step"]) == (stage, content.get("global_step")) and monitor in row:
             return Best(row[monitor], row["epoch"])
-    if leads:
+    if is_rank_zero:
         kept = path.replace(path.with_name("earlier-best.ckpt"))
         log.warning("The score of %s is not known, so it is kept as %s.", path, kept.name)
     return None

@@ -25,7 +25,7 @@ from guidecap.runs.model_sources import HUB, is_export
 from guidecap.slurm.resources import Resources
 from guidecap.studies.plan import plan_study
 from guidecap.studies.results import check_held_out
-from guidecap.studies.study import Job as StudyRun
+from guidecap.studies.study import SlurmJob as StudyRun
 from guidecap.training.launch.devices import check_counts
 from guidecap.training.plan import check_length
 from lightning_modules.options import StageOptions
@@ -43,7 +43,7 @@ class Task:
 
 
 @dataclass
-class Job:
+class SlurmJob:
     """One sbatch script: a job array if its tasks need several allocations."""
 
     name: str
@@ -51,8 +51,8 @@ class Job:
     resources: Resources
     logs: Path
     paths: list[Path]  # what a container must see
-    needs: tuple["Job", int] | None = None  # starts once that job's task has succeeded
-    follows: list["Job"] = field(default_factory=list)  # starts once these have ended, however they did
+    needs: tuple["SlurmJob", int] | None = None  # starts once that job's task has succeeded
+    follows: list["SlurmJob"] = field(default_factory=list)  # starts once these have ended, however they did
     runs_per_gpu: int = (
         0  # With 0, a task has the whole allocation. Otherwise it is one process among several.
     )
@@ -81,7 +81,7 @@ class Job:
         return self.tasks[0].command[0] == "agent"
 
 
-def train_jobs(arguments: list[str], resources: Resources, data_is_due: bool) -> list[Job]:
+def train_jobs(arguments: list[str], resources: Resources, data_is_due: bool) -> list[SlurmJob]:
     """`data_is_due`: an earlier job may be making the dataset."""
     config = resolve(arguments[1], arguments[2:])
     if not (config.data and config.out):
@@ -92,13 +92,15 @@ def train_jobs(arguments: list[str], resources: Resources, data_is_due: bool) ->
         log.info("%s is finished: there is nothing to submit.", out)
         return []
     return [
-        Job(out.name, [Task(out.name, arguments)], resources, out, [out, *_inputs(config.data, arguments)])
+        SlurmJob(
+            out.name, [Task(out.name, arguments)], resources, out, [out, *_inputs(config.data, arguments)]
+        )
     ]
 
 
 def study_jobs(
     arguments: list[str], resources: Resources, data_is_due: bool, tables_only: bool, runs_per_gpu: int = 0
-) -> list[Job]:
+) -> list[SlurmJob]:
     """The shared stages, then an array of runs for each of them, then the table."""
     each_run = _one_process(resources) if runs_per_gpu else resources
     study, checker = plan_study(arguments[1], arguments[2:]), _Checker(each_run, data_is_due)
@@ -112,12 +114,14 @@ def study_jobs(
         check_held_out(study)
     shared, runs = ([run for run in each if run in to_do] for each in (study.shared, study.runs))
 
-    def array(label: str, members: Sequence[StudyRun], needs: tuple[Job, int] | None = None) -> list[Job]:
+    def array(
+        label: str, members: Sequence[StudyRun], needs: tuple[SlurmJob, int] | None = None
+    ) -> list[SlurmJob]:
         tasks = [Task(run.name, run.train, run.evaluations) for run in members]
         # Shared stages keep a job each, so that one's failure does not cancel the runs that need another.
         asked, packed = (each_run, 0) if members is shared else (resources, runs_per_gpu)
         name = f"{study.name}-{label}"
-        return [Job(name, tasks, asked, logs, paths, needs=needs, runs_per_gpu=packed)] if tasks else []
+        return [SlurmJob(name, tasks, asked, logs, paths, needs=needs, runs_per_gpu=packed)] if tasks else []
 
     waiting: dict[Path | None, list[StudyRun]] = {None: [], **{source.out: [] for source in shared}}
     for run in runs:
@@ -131,11 +135,11 @@ def study_jobs(
     decodes = any(len(entry.jobs) > 1 for row in study.entries for entry in row)
     return [
         *jobs,
-        Job(f"{study.name}-table", [table], _one_process(resources, decodes), logs, paths, follows=jobs),
+        SlurmJob(f"{study.name}-table", [table], _one_process(resources, decodes), logs, paths, follows=jobs),
     ]
 
 
-def agent_jobs(arguments: list[str], resources: Resources, trials: int, runs_per_gpu: int) -> list[Job]:
+def agent_jobs(arguments: list[str], resources: Resources, trials: int, runs_per_gpu: int) -> list[SlurmJob]:
     """An agent for each trial, because one that went on to another would begin it at the time limit."""
     if len(arguments) != 2 or not re.fullmatch(r"[^-/][^/]*/[^/]+/[\w-]+", sweep := arguments[-1]):
         raise ExperimentError(
@@ -144,12 +148,12 @@ def agent_jobs(arguments: list[str], resources: Resources, trials: int, runs_per
     name = f"sweep-{sweep.rpartition('/')[2]}"
     tasks = [Task(f"trial {number}", ["agent", "--count", "1", sweep]) for number in range(trials)]
     asked = resources if runs_per_gpu else _one_process(resources)
-    return [Job(name, tasks, asked, _absolute(f"{name}.slurm"), [], runs_per_gpu=runs_per_gpu)]
+    return [SlurmJob(name, tasks, asked, _absolute(f"{name}.slurm"), [], runs_per_gpu=runs_per_gpu)]
 
 
 def prepare_jobs(
     arguments: list[str], data: Path, resources: Resources, shards: int, extracts: bool = True
-) -> list[Job]:
+) -> list[SlurmJob]:
     """Whichever shard ends last finishes the dataset."""
     parse_shard(f"0/{shards}")
     data, name = _absolute(data), f"prepare-{_absolute(data).name}"
@@ -159,10 +163,10 @@ def prepare_jobs(
         for number in range(shards)
     ]
     logs = data.with_name(f"{data.name}.slurm")  # A dataset's folder holds nothing else.
-    return [Job(name, tasks, _one_process(resources, extracts), logs, [data, *_named_paths(arguments)])]
+    return [SlurmJob(name, tasks, _one_process(resources, extracts), logs, [data, *_named_paths(arguments)])]
 
 
-def evaluate_jobs(arguments: list[str], runs: list[Path], resources: Resources) -> list[Job]:
+def evaluate_jobs(arguments: list[str], runs: list[Path], resources: Resources) -> list[SlurmJob]:
     first, on_hub = _absolute(runs[0]), [run for run in runs if str(run).startswith(HUB)]
     paths = [_absolute(path) for path in runs if path not in on_hub] + _named_paths(arguments)
     paths += [Path(RunFolder(run).record().data) for run in runs if RunFolder.holds_run(run)]
@@ -172,7 +176,7 @@ def evaluate_jobs(arguments: list[str], runs: list[Path], resources: Resources) 
         f"evaluate-{first.name}",
         Path.cwd() if runs[0] in on_hub else first.parent if beside else first,
     )
-    return [Job(name, [Task(name, arguments)], _one_process(resources), logs, paths)]
+    return [SlurmJob(name, [Task(name, arguments)], _one_process(resources), logs, paths)]
 
 
 class _Checker:

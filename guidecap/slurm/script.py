@@ -14,13 +14,13 @@ from callbacks.preemption import TRY_AGAIN
 from guidecap.errors import ExperimentError
 from guidecap.runs.provenance import SUBMITTED_CODE, code_version
 from guidecap.slurm.binds import PATH_VARIABLES, binds_for
-from guidecap.slurm.jobs import Job
+from guidecap.slurm.jobs import SlurmJob
 
 TEMPLATE = Path(__file__).with_name("job.sbatch.jinja")
 LINE_WIDTH = 90
 
 
-def write_script(job: Job, dependencies: Sequence[str] = ()) -> str:
+def write_script(job: SlurmJob, dependencies: Sequence[str] = ()) -> str:
     return _template().render(
         job=job,
         directives=_directives(job, dependencies),
@@ -51,11 +51,11 @@ def _code() -> str:
     return json.dumps(code_version())
 
 
-def file_stem(job: Job) -> str:
+def file_stem(job: SlurmJob) -> str:
     return re.sub(r"[^\w.+-]", "_", job.name, flags=re.ASCII)[:100]
 
 
-def _directives(job: Job, dependencies: Sequence[str]) -> list[str]:
+def _directives(job: SlurmJob, dependencies: Sequence[str]) -> list[str]:
     asked = job.resources
     gpus = ":".join(filter(None, ["gpu", asked.gpu_type, str(asked.gpus)]))
     throttle = f"%{asked.max_running}" if asked.max_running else ""
@@ -80,7 +80,7 @@ def _directives(job: Job, dependencies: Sequence[str]) -> list[str]:
     return [*(f"--{key}={value}" for key, value in values.items() if value), "--requeue", *asked.directives]
 
 
-def _log_pattern(job: Job) -> str:
+def _log_pattern(job: SlurmJob) -> str:
     folder = str(job.logs)
     if re.search(r"[\\\n\r]", folder):
         raise ExperimentError(

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from datamodules.io.atomic import write_text
 from guidecap.errors import ExperimentError
-from guidecap.slurm.jobs import Job
+from guidecap.slurm.jobs import SlurmJob
 from guidecap.slurm.script import file_stem, write_script
 
 log = logging.getLogger(__name__)
@@ -37,13 +37,13 @@ VARIABLES_OF_OPTION = {
 }
 
 
-def preview(jobs: Sequence[Job], after: Sequence[int]) -> str:
+def preview(jobs: Sequence[SlurmJob], after: Sequence[int]) -> str:
     """The scripts, with a job's name in place of the number that SLURM has yet to give it."""
     numbers = {job.name: f"<{file_stem(job)}>" for job in jobs}
     return "\n".join(write_script(job, _dependencies(job, numbers, after)) for job in jobs)
 
 
-def submit_jobs(jobs: Sequence[Job], after: Sequence[int]) -> list[str]:
+def submit_jobs(jobs: Sequence[SlurmJob], after: Sequence[int]) -> list[str]:
     """Submits all of them or none, and returns their numbers."""
     if jobs and not shutil.which("sbatch"):
         raise ExperimentError(
@@ -68,7 +68,7 @@ def submit_jobs(jobs: Sequence[Job], after: Sequence[int]) -> list[str]:
     return list(numbers.values())
 
 
-def _dependencies(job: Job, numbers: dict[str, str], after: Sequence[int]) -> list[str]:
+def _dependencies(job: SlurmJob, numbers: dict[str, str], after: Sequence[int]) -> list[str]:
     if job.needs:
         source, task = job.needs
         return [f"afterok:{numbers[source.name]}" + (f"_{task}" if source.is_array else "")]
@@ -84,7 +84,7 @@ def _outranking_variables(script: str) -> set[str]:
     return {f"SBATCH_{name.replace('-', '_')}" for name in names}
 
 
-def _sbatch(job: Job, script: str) -> str:
+def _sbatch(job: SlurmJob, script: str) -> str:
     inherited = ("SLURM_", "SRUN_") if "SLURM_JOB_ID" in os.environ else ()
     if outranking := sorted(_outranking_variables(script) & os.environ.keys()):
         log.warning("Ignoring %s: submit's options and profile decide.", ", ".join(outranking))

@@ -38,7 +38,7 @@ from guidecap.training.stage_trainer import (
 )
 from guidecap.training.tracking.metrics_logger import MetricsLogger
 from guidecap.training.tracking.wandb_run import WandbRun
-from guidecap.training.trials import rehearse
+from guidecap.training.trials import fast_dev_run
 from lightning_modules.catalogue import captioning_stages
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def train(config: Config) -> RunFolder:
     """Raises `Interrupted`, after saving, if a signal asks it to stop."""
     check_method(config)
     if config.trainer.fast_dev_run:
-        rehearse(config)
+        fast_dev_run(config)
         return RunFolder(config.out)
     check_paths(config)
     experiment = Experiment(Plan(config))
@@ -60,7 +60,7 @@ def train(config: Config) -> RunFolder:
 class Experiment:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.config, self.folder = plan, plan.config, plan.folder
-        self.stages, self.leads = plan.stages, is_first_process()
+        self.stages, self.is_rank_zero = plan.stages, is_first_process()
         self.lock, self.preemption = FolderLock(self.folder.path), Preemption()
         self.wandb = WandbRun(self.config.wandb, self.folder, plan.data.dataset.manifest.images_folder)
 
@@ -68,22 +68,22 @@ class Experiment:
         until, to_do = self.config.until, self.plan.to_do()
         extent = "" if until in (None, self.stages[-1]) else f" as far as until={until}"
         self._explain_short_stages(to_do)
-        if self.leads:
+        if self.is_rank_zero:
             warn_of_edited_code(self.folder, code_digests(self.config))
         # A sweep's trial that repeats a finished run still owes W&B its history.
         if not (to_do or agents_run_id()):
             self._say("%s is finished%s: there is nothing to do.", self.folder.path, extent)
-            if self.leads:
+            if self.is_rank_zero:
                 record_search(self.folder, self.config)
             return
         self.module = self.plan.build_module()
         self.source_weights = self._whole_source()
         with ExitStack() as stack:
-            if self.leads:
+            if self.is_rank_zero:
                 stack.enter_context(self.lock)
             # Asked again under the lock. Until every rank has joined the first fit, no stage can change.
             to_do = self.plan.to_do()
-            if self.leads:
+            if self.is_rank_zero:
                 self._record_launch()
                 stack.enter_context(self.wandb)
             stack.enter_context(self.preemption)
@@ -140,7 +140,7 @@ class Experiment:
     def _borrow(self, stage: str, source: Path) -> None:
         self._say("%s: taken from %s", stage, source)
         steps = self._load(stage, source).get("global_step")
-        if self.leads:  # A copy, so that this run does not depend on the other one staying.
+        if self.is_rank_zero:  # A copy, so that this run does not depend on the other one staying.
             content = {"state_dict": self.module.state_dict(), "global_step": steps}
             write_checkpoint(self.folder.best(stage), content, self.module.header(flat_config(self.config)))
             self.folder.write_summary(stage, StageSummary(source=str(source.parent.parent)))
@@ -149,8 +149,8 @@ class Experiment:
         config, folder, module, data = self.config, self.folder, self.module, self.plan.data
         options, monitor = config.stage(stage), module.monitor[0]
         data.seed = zlib.crc32(f"{config.seed} {stage}".encode())
-        resume_from = resume_point(folder, stage, self.leads)
-        best = surviving_best(folder, stage, monitor, self.leads)
+        resume_from = resume_point(folder, stage, self.is_rank_zero)
+        best = surviving_best(folder, stage, monitor, self.is_rank_zero)
         checkpoints = StageCheckpoints(
             folder.best(stage), folder.last(stage), config.checkpoint.minutes, self.preemption, best
         )
@@ -186,7 +186,7 @@ class Experiment:
         )
         with explained_failures(stage, folder.path), self.plan.devices.starting_ranks():
             trainer.fit(module, datamodule=data, ckpt_path=resume_from, weights_only=True)
-        if self.leads:
+        if self.is_rank_zero:
             self._summarise(stage, checkpoints, trainer.global_step, monitor)
         if self.plan.devices.ranks > 1:
             torch.distributed.barrier()
@@ -206,5 +206,5 @@ class Experiment:
         self._say("%s: best %s %.4f, in epoch %d", stage, monitor, score, epoch)
 
     def _say(self, message: str, *arguments: object) -> None:
-        if self.leads:
+        if self.is_rank_zero:
             log.info(message, *arguments)

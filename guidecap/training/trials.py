@@ -34,7 +34,7 @@ def describe_plan(config: Config) -> str:
     )
 
 
-def rehearse(config: Config) -> None:
+def fast_dev_run(config: Config) -> None:
     """A few training and validation batches of every stage, with no logger and no checkpoint."""
     plan = _plan(replace(config, out=""))
     module = plan.build_module()

@@ -42,7 +42,7 @@ class Reading:
         """The next word's distribution at every token, (tokens, vocabulary)."""
         return self.decoder.logits(trace.hidden[-1]).log_softmax(dim=1, dtype=self._precise)
 
-    def surprise(self, trace: Trace, label_smoothing: float = 0.0) -> Tensor:
+    def nll(self, trace: Trace, label_smoothing: float = 0.0) -> Tensor:
         """Each target's negative log-probability, (tokens,), from one vocabulary product for all of them."""
         logits = self.decoder.logits(trace.hidden[-1]).to(self._precise)
         nll = nn.functional.cross_entropy(

@@ -72,9 +72,9 @@ class Decoder(CaptionDecoder[Memory]):
         if on_a_gpu(first_state[0]):
             rows = Rows.every(len(captions.lengths), captions.lengths.size(1), captions.slot.device)
             state = tuple(part.index_select(0, rows.image) for part in first_state)
-            layers, looks = self.run_whole(memory, captions, rows, state)
+            layers, attention = self.run_whole(memory, captions, rows, state)
             hidden = tuple(captions.by_token(layer).to(self.embed.weight.dtype) for layer in layers)
-            return Trace(captions, hidden, None if looks is None else captions.by_token(looks))
+            return Trace(captions, hidden, None if attention is None else captions.by_token(attention))
         rows = captions.rows
         state = tuple(part.index_select(0, rows.image) for part in first_state)
         known = self._known_gates(memory, captions.image, captions.inputs)

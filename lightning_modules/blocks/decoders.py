@@ -103,8 +103,12 @@ class UpDownDecoder(Decoder):
         return Memory(self.from_image(self.embed_image(images.pooled)), annotations)
 
     def advance(self, memory: Memory, rows: Rows, known: Tensor, state: State) -> tuple[State, Tensor]:
-        looking, looking_cell, speaking, speaking_cell = state
-        looking, looking_cell = self.attention_lstm(looking, looking_cell, speaking, known=known)
-        context, weights = self.attention(memory.annotations, rows, looking)
-        speaking, speaking_cell = self.language_lstm(speaking, speaking_cell, context, looking)
-        return (looking, looking_cell, speaking, speaking_cell), weights
+        attention_hidden, attention_cell, language_hidden, language_cell = state
+        attention_hidden, attention_cell = self.attention_lstm(
+            attention_hidden, attention_cell, language_hidden, known=known
+        )
+        context, weights = self.attention(memory.annotations, rows, attention_hidden)
+        language_hidden, language_cell = self.language_lstm(
+            language_hidden, language_cell, context, attention_hidden
+        )
+        return (attention_hidden, attention_cell, language_hidden, language_cell), weights

@@ -20,7 +20,7 @@ class MultiHeadAttention(nn.Module):
         self.heads, self.width = heads, heads * -(-width // heads)  # A head's width is rounded up.
         self.query, self.key_value = StepLinear(width, self.width), StepLinear(width, 2 * self.width)
 
-    def annotate(self, regions: Tensor, mask: Tensor) -> Annotations:
+    def project_kv(self, regions: Tensor, mask: Tensor) -> Annotations:
         keys, values = self.key_value(regions).chunk(2, dim=2)
         return Annotations(values, keys, ~mask)
 

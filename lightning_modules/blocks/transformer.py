@@ -35,7 +35,7 @@ class AttentionSublayer(MultiHeadAttention):
         normed = self.norm(hidden)
         return self.query(normed), self.key_value(normed)
 
-    def among(
+    def self_attend(
         self, queries: Tensor, keys_values: Tensor, padding: Tensor | None = None, causal: bool = False
     ) -> Tensor:
         keys, values = keys_values.chunk(2, dim=2)
@@ -49,7 +49,7 @@ class EncoderLayer(nn.Module):
         self.feedforward = _feedforward(width, feedforward, dropout)
 
     def forward(self, hidden: Tensor, mask: Tensor) -> Tensor:
-        hidden = hidden + self.regions.out(self.regions.among(*self.regions.project(hidden), ~mask))
+        hidden = hidden + self.regions.out(self.regions.self_attend(*self.regions.project(hidden), ~mask))
         return hidden + self.feedforward(hidden)
 
 
@@ -59,19 +59,19 @@ class DecoderLayer(nn.Module):
         self.words, self.regions = (AttentionSublayer(width, heads, dropout) for _ in range(2))
         self.feedforward = _feedforward(width, feedforward, dropout)
 
-    def look_back(self, hidden: Tensor, cache: Tensor) -> tuple[Tensor, Tensor]:
+    def cached_self_attention(self, hidden: Tensor, cache: Tensor) -> tuple[Tensor, Tensor]:
         """Self-attention for one more word. `cache` is the keys and values, (rows, time, 2 × width)."""
         query, key_value = self.words.project(hidden[:, None])
         cache = torch.cat([cache.to(key_value.dtype), key_value], dim=1)
-        return hidden + self.words.out(self.words.among(query, cache)[:, 0]), cache
+        return hidden + self.words.out(self.words.self_attend(query, cache)[:, 0]), cache
 
-    def look_back_along(self, hidden: Tensor, captions: Captions) -> Tensor:
+    def self_attention(self, hidden: Tensor, captions: Captions) -> Tensor:
         """Self-attention for whole captions. Only the attention itself is padded."""
         queries, keys_values = (captions.unpack(part).flatten(0, 1) for part in self.words.project(hidden))
-        found = self.words.among(queries, keys_values, causal=True)
+        found = self.words.self_attend(queries, keys_values, causal=True)
         return hidden + self.words.out(found[captions.slot, captions.time])
 
-    def look_at(self, hidden: Tensor, rows: Rows, regions: Annotations) -> tuple[Tensor, Tensor]:
+    def cross_attention(self, hidden: Tensor, rows: Rows, regions: Annotations) -> tuple[Tensor, Tensor]:
         """The rest of the layer. Returns its output, and the queries that it put to the regions."""
         queries = self.regions.query(self.regions.norm(hidden))
         hidden = hidden + self.regions.out(self.regions.over_regions(regions, rows, queries))
@@ -111,7 +111,7 @@ class TransformerDecoder(CaptionDecoder[Encoding]):
         for layer in self.encoder:
             regions = layer(regions, images.mask)
         regions = self.norm(regions)
-        return Encoding(tuple(layer.regions.annotate(regions, images.mask) for layer in self.decoder))
+        return Encoding(tuple(layer.regions.project_kv(regions, images.mask) for layer in self.decoder))
 
     def guided(self, memory: Encoding, guidance: Tensor) -> Encoding:
         return memory._replace(guidance=guidance if memory.guidance is None else memory.guidance + guidance)
@@ -128,8 +128,8 @@ class TransformerDecoder(CaptionDecoder[Encoding]):
         time = torch.full_like(words[:1], caches[0].size(1))
         hidden = self._inputs(memory, rows.image, words, time, start)
         for at, layer in enumerate(self.decoder):
-            hidden, caches[at] = layer.look_back(hidden, caches[at])
-            hidden, _ = layer.look_at(hidden, rows, memory.regions[at])
+            hidden, caches[at] = layer.cached_self_attention(hidden, caches[at])
+            hidden, _ = layer.cross_attention(hidden, rows, memory.regions[at])
         return self.logits(self.norm(hidden)), (start, *caches)
 
     def run(self, memory: Encoding, captions: Captions, first_state: State) -> Trace:
@@ -141,7 +141,7 @@ class TransformerDecoder(CaptionDecoder[Encoding]):
         start = first_state[0].index_select(0, captions.image)
         hidden, outputs = self._inputs(memory, captions.image, captions.inputs, captions.time, start), []
         for layer, regions in zip(self.decoder, memory.regions, strict=True):
-            hidden, queries = layer.look_at(layer.look_back_along(hidden, captions), rows, regions)
+            hidden, queries = layer.cross_attention(layer.self_attention(hidden, captions), rows, regions)
             outputs.append(self.norm(hidden))  # Unnormalised, the deeper layers would swamp a state loss.
         return Trace(captions, tuple(outputs), layer.regions.weights(regions, rows, queries))
 

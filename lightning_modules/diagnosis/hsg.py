@@ -60,8 +60,8 @@ def _compared(module: "HiddenStateGuidance", batch: Batch) -> tuple[Checks, Trac
     first, later = module.distances(student, ours, teacher, theirs)
     first = (first * (batch.captions.lengths > 0).sum(dim=1)).sum()
     totals = {
-        "teacher_nll": teacher.surprise(theirs).sum(),
-        "student_nll": student.surprise(ours).sum(),
+        "teacher_nll": teacher.nll(theirs).sum(),
+        "student_nll": student.nll(ours).sum(),
         "state_loss": first + later.sum(),
     }
     return {name: Mean(total, batch.caption_count) for name, total in totals.items()}, ours, theirs

@@ -21,7 +21,7 @@ LEAST_GAIN, WIDE_GAP, LEAST_USE, LOUD = 0.01, 0.1, 0.01, 1.5
 def precision_checks(module: "WithAttributes", batch: Batch, reading: Reading | None = None) -> Checks:
     """The cheap ones: the share of each ranking's top words that are in the image's captions."""
     assert batch.images.attributes is not None
-    vectors = module.guides(reading or module.captioner(batch.images))
+    vectors = module.guide_words(reading or module.captioner(batch.images))
     rankings = {name.replace(" ", "_"): vector for name, vector in vectors.items() if name != "attributes"}
     rankings["attribute"] = batch.images.attributes
     return {f"{name}_precision": _precision(scores, batch) for name, scores in rankings.items()}

@@ -48,7 +48,7 @@ def measure(checks: Callable[[Batch], Checks], batches: Iterable[Batch]) -> dict
 
 def nll(reading: Reading, batch: Batch) -> Mean:
     """A human caption's negative log-likelihood."""
-    return Mean(reading.surprise(reading.run(batch.captions)).sum(), batch.caption_count)
+    return Mean(reading.nll(reading.run(batch.captions)).sum(), batch.caption_count)
 
 
 def shuffled(captions: Captions) -> Captions:

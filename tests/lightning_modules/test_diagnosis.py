@@ -23,7 +23,7 @@ def no_gradients():
 def diagnosed(module, *parts, train=None, shape=SHAPE):
     def seen(captions):
         batch = batch_of(captions, shape)
-        return batch._replace(images=module.see(batch.images))
+        return batch._replace(images=module.preprocess(batch.images))
 
     parts = parts or [CAPTIONS]
     val = [seen(part) for part in parts]

@@ -34,7 +34,7 @@ def test_the_guide_learns_without_drowning_the_attributes():
     batch = batch._replace(images=batch.images._replace(regions=batch.images.regions.abs()))
     for kind in ("attributes", "random"):
         module = fresh("ltg-soft-attention", f"ltg.start={kind}", shape=shape)
-        guide, images = module.captioner.guide, module.see(batch.images)
+        guide, images = module.captioner.guide, module.preprocess(batch.images)
         first, losses = guide.as_input(guide(images)).detach(), []
         optimiser = torch.optim.Adagrad(guide.parameters(), lr=0.01)
         for _ in range(10):

@@ -26,7 +26,7 @@ from tests.lightning_modules.generated import (
 def assert_reads_like(plain, module):
     """`plain` takes one image's regions and one caption's inputs, and gives the logits and the attention."""
     batch = batch_of()
-    images, captions = module.see(batch.images), batch.captions
+    images, captions = module.preprocess(batch.images), batch.captions
     reading = module.captioner(images)
     trace = reading.run(captions)
     ours, attention = captions.unpack(reading.log_probs(trace)), captions.unpack(trace.attention)
@@ -148,7 +148,7 @@ def test_decoding_word_by_word_agrees_with_the_whole_pass(method):
         beam_search(reading, 9, beam=4, n_best=3, length_penalty=1),
     ):
         captions = Captions.pack(decoded.tokens, decoded.lengths)
-        whole = -captions.unpack(reading.surprise(reading.run(captions))).sum(dim=2)
+        whole = -captions.unpack(reading.nll(reading.run(captions))).sum(dim=2)
         assert len(decoded.lengths.unique()) > 1
         assert_close(decoded.log_probabilities, whole.float())
 
@@ -161,7 +161,7 @@ def test_a_transformer_joins_an_ensemble_with_an_lstm():
 def test_the_transformers_state_loss_is_zero_only_where_the_student_starts_as_its_teacher_does():
     module, batch = build("transformer-hsg").double(), batch_of()
     module.start_stage("transformation")
-    batch = batch._replace(images=module.see(batch.images))
+    batch = batch._replace(images=module.preprocess(batch.images))
     own = module.captioner(batch.images)
     taught = module.captioner(batch.images, module.teacher(batch.images, batch.captions).state)
     assert len(own.run(batch.captions).hidden) == 3

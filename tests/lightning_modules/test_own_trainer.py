@@ -154,4 +154,4 @@ def test_a_new_module_resumes_with_the_anchor_that_the_stage_began_with(data, tm
 
     resumed = SelfCriticalCider(samples=2, kl=0.1)
     trainer(2, callbacks=[resumed]).fit(Fc(DataShape.of(data), MODEL), data, ckpt_path=tmp_path / "last.ckpt")
-    assert_close(resumed.anchor.state_dict(), start, rtol=0, atol=0)
+    assert_close(resumed.reference_model.state_dict(), start, rtol=0, atol=0)

@@ -54,7 +54,7 @@ def enumerated(request):
         chance * (weight * sum(equations.state_losses(student, teacher, caption)) - REWARDS[tuple(caption)])
         for chance, caption in zip(chances, EVERY_CAPTION, strict=True)
     )
-    expected, seen = defaultdict(float), batch._replace(images=module.see(batch.images))
+    expected, seen = defaultdict(float), batch._replace(images=module.preprocess(batch.images))
     greedy = [[2, END]] if baseline == "greedy" else []  # Any caption that does not depend on the samples.
     for a, b in itertools.combinations_with_replacement(range(len(EVERY_CAPTION)), 2):
         module.self_critical = Replayed(
@@ -130,11 +130,11 @@ def test_the_divergence_is_summed_over_the_words_of_the_samples():
     module.start_stage("self_critical")
     module.self_critical = Replayed(reward_for(), 4, "mean", SAMPLES)
     without = module.losses(batch)["loss"]
-    module.self_critical = replace(module.self_critical, anchor=earlier.captioner, kl=0.2)
+    module.self_critical = replace(module.self_critical, reference_model=earlier.captioner, kl=0.2)
     plain = 0
     for image, samples in zip(equations.each_image(batch.images), SAMPLES, strict=True):
-        policy, anchor = (equations.decoder("fc", each, image) for each in (module, earlier))
-        plain += sum(plain_kl(anchor, policy, caption) for caption in samples) / 12
+        policy, reference_model = (equations.decoder("fc", each, image) for each in (module, earlier))
+        plain += sum(plain_kl(reference_model, policy, caption) for caption in samples) / 12
     losses = module.losses(batch)
     assert_close(losses["kl"], plain)
     assert_close(losses["loss"], losses["policy"] + 0.2 * plain)
@@ -147,7 +147,7 @@ def test_samples_come_from_the_distribution_that_gets_the_gradient():
     reading = module(batch.images)
     sampled = module.self_critical.sample(reading, module.shape.max_length)
     rollout = module.self_critical.roll_out(reading, sampled, batch.positions)
-    assert_close(-rollout.surprise.sum(dim=2), sampled.log_probabilities[:, :3])
+    assert_close(-rollout.nll.sum(dim=2), sampled.log_probabilities[:, :3])
     greedy = SelfCritical(reward_for(), 1).sample(reading, module.shape.max_length)
     assert [own[-1] for own in as_lists(sampled)] == [own[-1] for own in as_lists(greedy)]
 

@@ -186,7 +186,7 @@ def test_validation_and_captioning_never_touch_the_teacher(method):
     module, batch = start(build(method), "self_critical"), batch_of()
 
     def outputs():
-        loss, _ = module.validation_loss(batch._replace(images=module.see(batch.images)))
+        loss, _ = module.validation_loss(batch._replace(images=module.preprocess(batch.images)))
         return loss, Search(beam=2)(module(batch.images), SHAPE.max_length)
 
     before = outputs()
@@ -197,6 +197,6 @@ def test_validation_and_captioning_never_touch_the_teacher(method):
 def test_standardised_features_ignore_padding():
     module, images = build("fc", model=ModelOptions(5, 8, 4, standardise=True)), batch_of().images
     module.scaler.fit(images._replace(regions=images.regions.masked_fill(~images.mask[..., None], 1000)))
-    deviation, mean = torch.std_mean(module.see(images).regions[images.mask], dim=0, correction=0)
+    deviation, mean = torch.std_mean(module.preprocess(images).regions[images.mask], dim=0, correction=0)
     assert_close(mean, torch.zeros_like(mean))
     assert_close(deviation, torch.ones_like(mean))

@@ -5,7 +5,7 @@ import pytest
 
 from caption_metrics.scoring import score_captions
 from guidecap.errors import ExperimentError
-from guidecap.evaluation.compared_runs import ComparedRun, Source
+from guidecap.evaluation.compared_runs import ComparedInput
 from guidecap.evaluation.comparison import compare_scored
 from guidecap.evaluation.grouping import system_names
 from guidecap.evaluation.verdict import formatted, meaning, verdict
@@ -19,7 +19,7 @@ def run(path, right, seed=None, settings=None, references=REFERENCES, split="tes
     """A run that describes its first `right` images well."""
     predictions = {image: texts[0] if image < right else "a" for image, texts in references.items()}
     scores = score_captions(predictions, references, metrics, signature={"split": split})
-    return ComparedRun(Source(Path(path)), predictions, references, scores, settings, seed)
+    return ComparedInput(ComparedInput(Path(path)), predictions, references, scores, settings, seed)
 
 
 def test_seeds_of_one_configuration_are_one_system():
@@ -121,7 +121,9 @@ def test_a_named_group_shows_the_settings_of_all_its_runs(caplog):
 def test_seeds_are_named_by_what_their_paths_have_in_common(groups, names):
     one = run("any", 0)
     assert (
-        system_names([[replace(one, source=Source(Path(path))) for path in each.split()] for each in groups])
+        system_names(
+            [[replace(one, source=ComparedInput(Path(path))) for path in each.split()] for each in groups]
+        )
         == names
     )
 
@@ -170,6 +172,6 @@ def test_unlike_things_are_refused(changes, message):
 def test_a_path_that_exists_is_never_taken_apart(tmp_path):
     path = tmp_path / "weight=0.1:last.json"
     path.touch()
-    assert Source.parse(path) == Source(path)
-    assert Source.parse(f"mine={path}") == Source(path, name="mine")
-    assert Source.parse(f"λ=0.1={path}") == Source(path, name="λ=0.1")
+    assert ComparedInput.parse(path) == ComparedInput(path)
+    assert ComparedInput.parse(f"mine={path}") == ComparedInput(path, name="mine")
+    assert ComparedInput.parse(f"λ=0.1={path}") == ComparedInput(path, name="λ=0.1")

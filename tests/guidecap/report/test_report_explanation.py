@@ -92,7 +92,7 @@ def test_a_word_outside_the_vocabulary_is_shown_as_the_model_reads_it(trained, f
 
 def test_a_state_loss_is_the_distance_between_the_states_that_chose_the_word(trained, features):
     model = load_model(trained("fc-hsg"), device="cpu")
-    module, images = model.module, model.module.see(Images.stack(features[:1]))
+    module, images = model.module, model.module.preprocess(Images.stack(features[:1]))
 
     def tokens(text):
         return [FIRST_WORD + model.vocabulary.words.index(word) for word in text.split()] + [END]

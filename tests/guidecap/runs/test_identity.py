@@ -124,7 +124,7 @@ def test_saved_captions_are_not_used_once_the_method_is_edited(edit, guidecap, q
     assert captions() == first and len(list(Path("run/evaluations").iterdir())) == 1
     edit(
         "id_parts/base.py",
-        "\n    def see(self, images, _=None):\n"
+        "\n    def preprocess(self, images, _=None):\n"
         "        return images._replace(pooled=-99 * images.pooled.float())\n",
     )
     assert captions() != first

@@ -37,7 +37,9 @@ def attributes_after_learning(captions):
         module.losses(batch)["loss"].backward()
         optimiser.step()
     module.start_stage("cross_entropy")
-    return module.see(batch.images, batch.positions).attributes, module.see(batch.images).attributes
+    return module.preprocess(batch.images, batch.positions).attributes, module.preprocess(
+        batch.images
+    ).attributes
 
 
 def test_out_of_fold_attributes_of_a_training_image_owe_nothing_to_its_own_captions():

@@ -33,7 +33,7 @@ def work(module, stage, seed):
     losses = start(module, stage, captions).losses(batch)
     losses["loss"].backward()
     with torch.no_grad():
-        decoded = Search(beam=3)(module.eval().captioner(module.see(batch.images)), SHAPE.max_length)
+        decoded = Search(beam=3)(module.eval().captioner(module.preprocess(batch.images)), SHAPE.max_length)
     return losses, [parameter.grad for parameter in module.parameters() if parameter.requires_grad], decoded
 
 

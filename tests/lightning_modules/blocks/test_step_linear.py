@@ -129,7 +129,7 @@ def test_rarer_uses_give_what_a_linear_layer_gives(use):
 
 def test_a_saliency_map_leaves_a_decoders_gradients_as_they_were():
     module, batch = build("updown"), batch_of()
-    images = module.see(batch.images)
+    images = module.preprocess(batch.images)
     loss, _ = module.word_loss(
         batch, module.captioner(images._replace(regions=images.regions.requires_grad_()))
     )

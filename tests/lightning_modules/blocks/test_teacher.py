@@ -8,7 +8,7 @@ from tests.lightning_modules.generated import CAPTIONS, batch_of, build, gradien
 def test_the_caption_encoder_follows_equations_1_to_3():
     module, batch = build("updown-hsg").double(), batch_of()
     encoder = module.teacher.encoder
-    ours = torch.cat(encoder(module.see(batch.images), batch.captions), dim=1)
+    ours = torch.cat(encoder(module.preprocess(batch.images), batch.captions), dim=1)
     pairs = zip(equations.each_image(batch.images), CAPTIONS, strict=True)
     plain = torch.stack([torch.cat(equations.caption_encoder(module, *pair)) for pair in pairs])
     assert_close(ours, plain)
