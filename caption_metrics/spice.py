@@ -7,6 +7,7 @@ import re
 import tempfile
 from pathlib import Path
 
+from caption_metrics.cache import cache_folder
 from caption_metrics.java import JavaError, JavaProcess, bundled
 from caption_metrics.metric import Corpus, Measured, Metric
 from caption_metrics.overlap import Captions, References
@@ -56,8 +57,7 @@ def spice(captions: Captions, references: References) -> Measured:
 
 
 def _corenlp_folder() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return Path(os.environ.get(FOLDER_VARIABLE) or cache / "guidecap" / "spice").expanduser()
+    return Path(os.environ.get(FOLDER_VARIABLE) or cache_folder("spice")).expanduser()
 
 
 def _check_needs(folder: Path) -> None:

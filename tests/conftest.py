@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from caption_metrics.cache import cache_folder
 from guidecap import cli
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
@@ -16,6 +17,13 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # The tests run in parallel proce
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """The tests neither read nor fill the user's cache, but they use SPICE's jars if those are in it."""
+    os.environ.setdefault("GUIDECAP_SPICE", str(cache_folder("spice")))
+    os.environ["GUIDECAP_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")
