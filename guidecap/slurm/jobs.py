@@ -25,7 +25,7 @@ from guidecap.runs.model_sources import HUB, is_export
 from guidecap.slurm.resources import Resources
 from guidecap.studies.plan import plan_study
 from guidecap.studies.results import check_held_out
-from guidecap.studies.study import SlurmJob as StudyRun
+from guidecap.studies.study import Job as StudyRun
 from guidecap.training.launch.devices import check_counts
 from guidecap.training.plan import check_length
 from lightning_modules.options import StageOptions
