@@ -177,6 +177,10 @@ class KarpathyDataModule(LightningDataModule):
         counts = images.references.captions_per_image
         return [images[BatchPlan(part, len(part), int(counts[part].sum()))] for part in parts]
 
+    def indices(self, split: str) -> list[int]:
+        """Where each of a split's positions lies in `dataset.images`."""
+        return self._split(split).indices.tolist()
+
     def validation_indices(self) -> np.ndarray:
         """Where each validation position lies in `dataset.images`."""
         return self._split("val").indices

@@ -34,7 +34,7 @@ class Vocabulary:
     """The end token, the unknown token, then the words from the most frequent down."""
 
     def __init__(self, words: Sequence[str], tokenizer: str = "words") -> None:
-        self.words, self.tokenise = list(words), TOKENIZERS[tokenizer]
+        self.words, self.tokenizer, self.tokenise = list(words), tokenizer, TOKENIZERS[tokenizer]
         self._tokens = ["<end>", "<unk>", *words]
         self._ids = {word: index for index, word in enumerate(words, start=FIRST_WORD)}
 

@@ -87,7 +87,7 @@ class CaptioningModule(SelfContainedModule):
 
     def preprocess(self, images: Images, training_positions: Tensor | None = None) -> Images:
         """Stored features to what the captioner is given."""
-        return self.scaler(images)
+        return self.scaler(self.guides(images, training_positions))
 
     def compile_steps(self) -> None:
         """Fuses the element-wise work of each word. Sizes are symbolic, so new batches compile nothing."""
@@ -256,6 +256,7 @@ class CaptioningModule(SelfContainedModule):
             self.cider[split] = self._cider_of(split)
         if self.origin and stage == "fit":
             self._unigram = Unigram(self.data.references("train"), self.shape.vocabulary_size)
+            self.fit_guides(self.data)
 
     def on_fit_start(self) -> None:
         if self.standardise and not self.scaler.fitted:

@@ -32,6 +32,12 @@ METHODS = {
     "transformer-hsg": "lightning_modules.transformer:TransformerHsg",
     "ltg-transformer": "lightning_modules.transformer:LtgTransformer",
 }
+GUIDES = {
+    "words": "lightning_modules.guides.words:Words",
+    "neighbours": "lightning_modules.guides.retrieval:Neighbours",
+    "retrieved": "lightning_modules.guides.retrieval:Retrieved",
+    "attributes": "lightning_modules.guides.attributes:Attributes",
+}
 
 
 @dataclass

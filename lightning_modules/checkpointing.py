@@ -1,5 +1,6 @@
 """What makes a module's checkpoint self-contained, whichever Trainer wrote it."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,9 +14,12 @@ from datamodules.karpathy import KarpathyDataModule
 from datamodules.origin import Origin
 from datamodules.trained_pictures import TrainedPictures
 from lightning_modules.arguments import KeepsHyperParameters, parameters_of, sections_of, to_plain
+from lightning_modules.blocks.captioner import Captioner
 from lightning_modules.catalogue import METHODS
 from lightning_modules.decoding.search import Search
-from lightning_modules.options import DataShape
+from lightning_modules.guides.guide_set import GuideSet
+from lightning_modules.guides.training_set import TrainingSet
+from lightning_modules.options import DataShape, Named
 from lightning_modules.stored_settings import migrated
 
 HEADER = "guidecap"
@@ -57,6 +61,25 @@ class SelfContainedModule(LightningModule, metaclass=KeepsHyperParameters):
         self.shape, self.origin = shape, shape.origin
         self.stage, self.search = "cross_entropy", Search()
         self.reward_name = "cider"
+        self.guides = GuideSet()
+
+    def add_guides(self, guides: Sequence[Named]) -> None:
+        """Gives the module's captioners these guides, which are fitted when training begins.
+
+        Args:
+            guides: As the config key has them, such as `["words", {"neighbours": {"count": 8}}]`.
+        """
+        if self.guides:
+            raise ValueError(f"This module already has the guides {self.guides.named}")
+        if guides:
+            self.guides = GuideSet(guides)
+            for captioner in [each for each in self.modules() if isinstance(each, Captioner)]:
+                captioner.add_gates(len(guides))
+
+    def fit_guides(self, data: KarpathyDataModule) -> None:
+        if self.guides and self.guides.fitted_to != data.dataset.manifest.fingerprint:
+            self.guides.fit(TrainingSet(data.dataset, data.vocabulary, data.indices("train")))
+            self.guides.to(self.device).fitted_to = data.dataset.manifest.fingerprint
 
     def header(self, settings: dict[str, Any] | None = None) -> Header:
         """`settings` are a run's. Without them, it has those that the module itself knows."""
@@ -80,6 +103,8 @@ class SelfContainedModule(LightningModule, metaclass=KeepsHyperParameters):
         if HEADER in checkpoint:
             header = Header(**checkpoint[HEADER])
             self.origin, self.search = self.origin or header.origin, Search(**header.section("search"))
+            if not self.guides:
+                self.add_guides(header.config.get("guides", ()))
             if header.trained_on:
                 self.remember_pictures(TrainedPictures.from_text(header.trained_on))
 
@@ -156,6 +181,7 @@ class SelfContainedModule(LightningModule, metaclass=KeepsHyperParameters):
             "captions.max_length": self.shape.max_length,
             "self_critical.reward": self.reward_name,
         }
+        settings |= {"guides": self.guides.named} if self.guides else {}
         for key, value in (dict(self.hparams) | {"search": to_plain(self.search)}).items():
             if key in (*sections_of(kind), "search"):
                 settings |= {f"{key}.{option}": each for option, each in (value or {}).items()}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from datamodules.limits import MAX_CAPTION_TOKENS, MAX_CAPTIONS_PER_IMAGE, MAX_WORKERS
-from lightning_modules.catalogue import BuiltInSections
+from lightning_modules.catalogue import GUIDES, BuiltInSections
 from lightning_modules.decoding.search import Search
 from lightning_modules.options import (
     Named,
@@ -172,6 +172,7 @@ class Config(BuiltInSections):
     until: str | None = None
     compile: bool = False
     cuda_graphs: bool = False
+    guides: list[Named] = field(default_factory=list)
     captions: CaptionsConfig = field(default_factory=CaptionsConfig)
     options: dict[str, Any] = field(default_factory=dict)
     cross_entropy: CrossEntropyConfig = field(default_factory=CrossEntropyConfig)
@@ -185,6 +186,8 @@ class Config(BuiltInSections):
 
     def __post_init__(self) -> None:
         one_of(self, "size", *SIZES)
+        for guide in self.guides:
+            importable("guides", guide, *GUIDES)
         if not 0 <= self.seed < 2**32:
             raise ValueError(f"seed must be from 0 to {2**32 - 1}, not {self.seed}")
 

@@ -75,7 +75,7 @@ def shaping_settings(config: Config) -> Flat:
     """Leaves out paths, devices, logging, and whatever the method never reads."""
     stages, borrowed = stages_of(config), borrowed_stages(config)
     sections = ["captions", "options", *sections_of(method_class(config.method)), *stages[len(borrowed) :]]
-    patterns = ["method", "seed", "init", *TRAINER, *(f"{section}.*" for section in sections)]
+    patterns = ["method", "seed", "init", "guides", *TRAINER, *(f"{section}.*" for section in sections)]
     patterns += [f"{stage}.source" for stage in borrowed]
     values = flat_config(config) | {f"{stage}.epochs": config.epochs(stage) for stage in stages}
     return _recorded(read_in(matching(values, patterns), config.method, stages), config)

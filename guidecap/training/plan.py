@@ -137,6 +137,7 @@ class Plan:
             account = self.init.hand_to(module, build, self.stages)
             if is_first_process():
                 log.info(account)
+        module.fit_guides(self.data)
         if self.config.compile:
             module.compile_steps()
         return module

@@ -50,9 +50,14 @@ class CaptionDecoder(nn.Module, ABC, Generic[Encoded]):
     def start_vectors(self, first_state: State) -> tuple[Tensor, ...]:
         """The inverse of `state_from`."""
 
-    @abstractmethod
+    def hidden_step(self, memory: Encoded, rows: Rows, words: Tensor, state: State) -> tuple[Tensor, State]:
+        """Reads one word in each row. Returns the last layer's hidden states and the new state."""
+        raise NotImplementedError(f"{type(self).__name__} has no hidden_step")
+
     def step(self, memory: Encoded, rows: Rows, words: Tensor, state: State) -> tuple[Tensor, State]:
-        """Reads one word in each row. Returns the next word's logits and the new state."""
+        """The same with the next word's logits. A decoder that defines only this cannot have `guides`."""
+        hidden, state = self.hidden_step(memory, rows, words, state)
+        return self.logits(hidden), state
 
     @abstractmethod
     def run(self, memory: Encoded, captions: Captions, first_state: State) -> Trace:

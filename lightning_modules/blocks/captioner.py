@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from datamodules.batch import Captions, Images, Rows
 from lightning_modules.blocks.caption_decoder import CaptionDecoder, State, Trace
+from lightning_modules.blocks.guide_gates import GuideGates
 from lightning_modules.blocks.guiding import Guide
 from lightning_modules.blocks.reviewer import Reviewer
 from lightning_modules.blocks.step_linear import unrolled
@@ -23,6 +24,8 @@ class Reading:
     state: State  # the first state, a row for each image
     guiding_vectors: tuple[Tensor, ...] = ()  # each (images, frequent words); the decoder's is last
     review_attention: Tensor | None = None  # (images, review steps, regions)
+    gates: GuideGates | None = None
+    guide_scores: Tensor | None = None  # (images, guides, vocabulary)
 
     @property
     def start_vectors(self) -> tuple[Tensor, ...]:
@@ -32,19 +35,28 @@ class Reading:
         return unrolled(self.decoder)
 
     def step(self, rows: Rows, words: Tensor, state: State) -> tuple[Tensor, State]:
-        logits, state = self.decoder.step(self.memory, rows, words, state)
+        if self.gates:
+            hidden, state = self.decoder.hidden_step(self.memory, rows, words, state)
+            logits = self.logits(hidden, rows.image)
+        else:
+            logits, state = self.decoder.step(self.memory, rows, words, state)
         return logits.log_softmax(dim=1, dtype=self._precise), state
 
     def run(self, captions: Captions) -> Trace:
         return self.decoder.run(self.memory, captions, self.state)
 
+    def logits(self, hidden: Tensor, image: Tensor) -> Tensor:
+        """The decoder's, with what any guides add. Each row of `hidden` belongs to an `image`."""
+        logits = self.decoder.logits(hidden)
+        return self.gates(logits, hidden, self.guide_scores, image) if self.gates else logits
+
     def log_probs(self, trace: Trace) -> Tensor:
         """The next word's distribution at every token, (tokens, vocabulary)."""
-        return self.decoder.logits(trace.hidden[-1]).log_softmax(dim=1, dtype=self._precise)
+        return self.logits(trace.hidden[-1], trace.captions.image).log_softmax(dim=1, dtype=self._precise)
 
     def nll(self, trace: Trace, label_smoothing: float = 0.0) -> Tensor:
         """Each target's negative log-probability, (tokens,), from one vocabulary product for all of them."""
-        logits = self.decoder.logits(trace.hidden[-1]).to(self._precise)
+        logits = self.logits(trace.hidden[-1], trace.captions.image).to(self._precise)
         nll = nn.functional.cross_entropy(
             logits, trace.captions.targets, reduction="none", label_smoothing=label_smoothing
         )
@@ -65,15 +77,26 @@ class Captioner(nn.Module):
         self.decoder, self.start, self.guide = decoder, start, guide
         if guide:
             self.embed_guide = nn.Linear(guide.words, decoder.embed.embedding_dim, bias=False)
+        self.gates: GuideGates | None = None
+
+    def add_gates(self, guides: int) -> None:
+        """Makes it read `images.guides`."""
+        if type(self.decoder).hidden_step is CaptionDecoder.hidden_step:
+            raise ValueError(f"guides need hidden states: give {type(self.decoder).__name__} a hidden_step")
+        self.gates = GuideGates(guides, self.decoder.width, self.decoder.embed.embedding_dim)
+        self.gates.to(self.decoder.embed.weight)
 
     def forward(self, images: Images, state: State | None = None) -> Reading:
         """`state`, if given, takes the place of the captioner's own first state."""
         state = state or (self.start(images.pooled) if self.start else self.decoder.first_state(images))
         memory = self.decoder.encode(images)
-        if not self.guide:
-            return Reading(self.decoder, memory, state)
-        vector = self.guide(images)
-        return Reading(self.decoder, self.decoder.guided(memory, self.guidance(vector)), state, (vector,))
+        vectors = (self.guide(images),) if self.guide else ()
+        if vectors:
+            memory = self.decoder.guided(memory, self.guidance(*vectors))
+        if self.gates:
+            assert images.guides is not None
+            memory = self.decoder.guided(memory, self.gates.guidance(images.guides, self.decoder.embed))
+        return Reading(self.decoder, memory, state, vectors, gates=self.gates, guide_scores=images.guides)
 
     def guidance(self, vector: Tensor) -> Tensor:
         """The last term of Jiang et al. 2018, Eq. 5: x(t) = E·y(t) + W·v."""

@@ -63,9 +63,9 @@ class Decoder(CaptionDecoder[Memory]):
         gates = nn.functional.linear(guidance, self.from_word.weight)
         return memory._replace(gates=gates if memory.gates is None else memory.gates + gates)
 
-    def step(self, memory: Memory, rows: Rows, words: Tensor, state: State) -> tuple[Tensor, State]:
+    def hidden_step(self, memory: Memory, rows: Rows, words: Tensor, state: State) -> tuple[Tensor, State]:
         state, _ = self.advance(memory, rows, self._known_gates(memory, rows.image, words), state)
-        return self.logits(state[-2]), state
+        return state[-2], state
 
     def run(self, memory: Memory, captions: Captions, first_state: State) -> Trace:
         """On a CPU, a caption's row is dropped as soon as it ends."""

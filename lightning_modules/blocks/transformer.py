@@ -123,14 +123,14 @@ class TransformerDecoder(CaptionDecoder[Encoding]):
     def start_vectors(self, first_state: State) -> tuple[Tensor, ...]:
         return first_state[:1]
 
-    def step(self, memory: Encoding, rows: Rows, words: Tensor, state: State) -> tuple[Tensor, State]:
+    def hidden_step(self, memory: Encoding, rows: Rows, words: Tensor, state: State) -> tuple[Tensor, State]:
         start, *caches = state
         time = torch.full_like(words[:1], caches[0].size(1))
         hidden = self._inputs(memory, rows.image, words, time, start)
         for at, layer in enumerate(self.decoder):
             hidden, caches[at] = layer.cached_self_attention(hidden, caches[at])
             hidden, _ = layer.cross_attention(hidden, rows, memory.regions[at])
-        return self.logits(self.norm(hidden)), (start, *caches)
+        return self.norm(hidden), (start, *caches)
 
     def run(self, memory: Encoding, captions: Captions, first_state: State) -> Trace:
         longest = len(captions.sizes)

@@ -1,0 +1,1 @@
+"""Guides: knowledge about an image, as a score for every word of the vocabulary."""
