@@ -68,7 +68,7 @@ class ComparedInput:
 
 
 @dataclass(frozen=True)
-class ComparedInput:
+class ComparedRun:
     source: ComparedInput
     predictions: dict[int | str, str]
     references: dict[int | str, list[str]]
@@ -92,7 +92,7 @@ def scored_run(
     folder: Path | None,
     others: Sequence[ComparedInput] = (),
     unseen_only: bool = False,
-) -> ComparedInput:
+) -> ComparedRun:
     # These import torch, which results files do not need.
     from guidecap.evaluation.captioning import evaluate
     from lightning_modules.decoding.search import Search
@@ -112,13 +112,13 @@ def scored_run(
     if found.scores is None:
         raise ExperimentError(f"The {split} images of {source} have no references. Try another --split.")
     if not source.is_run:  # An export keeps too few settings to tell whether another is a seed of it.
-        return ComparedInput(source, found.predictions, found.references, found.scores)
+        return ComparedRun(source, found.predictions, found.references, found.scores)
     settings = _settings(RunFolder(source.path), source.stage, others)
     usual, used = vars(Search()), found.scores.signature
     settings |= {f"search.{key}": used.get(key, value) for key, value in usual.items()}
     seed = settings.pop("seed", None)
     origins = lineage(RunFolder(source.path))
-    return ComparedInput(source, found.predictions, found.references, found.scores, settings, seed, origins)
+    return ComparedRun(source, found.predictions, found.references, found.scores, settings, seed, origins)
 
 
 def scored_file(
@@ -129,7 +129,7 @@ def scored_file(
     folder: Path | None,
     reading: ResultsLayout,
     only: Collection[int | str] | None = None,
-) -> ComparedInput:
+) -> ComparedRun:
     """With `only`, its captions of other images than those are left out."""
     results = reading.predictions(source.path, images) if only is None else reading.predictions(source.path)
     if only is not None:
@@ -144,7 +144,7 @@ def scored_file(
         images_folder=folder,
         results=results,
     )
-    return ComparedInput(source, found.predictions, found.references, found.scores)
+    return ComparedRun(source, found.predictions, found.references, found.scores)
 
 
 def _settings(folder: RunFolder, stage: str | None, others: Sequence[ComparedInput]) -> dict[str, Any]:

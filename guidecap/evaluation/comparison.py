@@ -18,7 +18,7 @@ from datamodules.captions.records import CaptionedImage
 from datamodules.dataset import Dataset
 from guidecap.errors import ExperimentError
 from guidecap.evaluation.claims import lead_in_words, untested_in_words
-from guidecap.evaluation.compared_runs import ComparedInput, scored_file, scored_run
+from guidecap.evaluation.compared_runs import ComparedInput, ComparedRun, scored_file, scored_run
 from guidecap.evaluation.grouping import (
     check_comparable,
     differing_settings,
@@ -166,7 +166,7 @@ def compare(
         raise ExperimentError("--references is for results files. Runs use their dataset's; see --data.")
     images = reading.references(references)
 
-    scored: dict[int, ComparedInput] = {}
+    scored: dict[int, ComparedRun] = {}
     for place, source in sorted(enumerate(sources), key=lambda item: not item[1].is_model):
         if source.is_model:
             source = replace(source, stage=source.stage or stage)
@@ -187,7 +187,7 @@ def compare(
     return replace(compare_scored([scored[place] for place in sorted(scored)], by), references=images)
 
 
-def compare_scored(runs: Sequence[ComparedInput], by: str | None = None) -> Comparison:
+def compare_scored(runs: Sequence[ComparedRun], by: str | None = None) -> Comparison:
     for run in runs:
         check_comparable(runs[0], run)
     if len({run.scores.signature["tokenizer"] for run in runs}) > 1:

@@ -5,7 +5,7 @@ import pytest
 
 from caption_metrics.scoring import score_captions
 from guidecap.errors import ExperimentError
-from guidecap.evaluation.compared_runs import ComparedInput
+from guidecap.evaluation.compared_runs import ComparedInput, ComparedRun
 from guidecap.evaluation.comparison import compare_scored
 from guidecap.evaluation.grouping import system_names
 from guidecap.evaluation.verdict import formatted, meaning, verdict
@@ -19,7 +19,7 @@ def run(path, right, seed=None, settings=None, references=REFERENCES, split="tes
     """A run that describes its first `right` images well."""
     predictions = {image: texts[0] if image < right else "a" for image, texts in references.items()}
     scores = score_captions(predictions, references, metrics, signature={"split": split})
-    return ComparedInput(ComparedInput(Path(path)), predictions, references, scores, settings, seed)
+    return ComparedRun(ComparedInput(Path(path)), predictions, references, scores, settings, seed)
 
 
 def test_seeds_of_one_configuration_are_one_system():
