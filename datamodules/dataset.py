@@ -14,8 +14,18 @@ from datamodules.captions.records import SPLITS
 from datamodules.errors import DataError
 from datamodules.features.record import Features
 from datamodules.io.paths import user_path
+from datamodules.store.extras import ExtraField, read_extra
 from datamodules.store.index import DIGEST, INDEX_ROW, fingerprint_of
-from datamodules.store.manifest import IMAGES, INDEX, MANIFEST, PICTURES, Manifest, checksum_of, damaged
+from datamodules.store.manifest import (
+    FIELDS,
+    IMAGES,
+    INDEX,
+    MANIFEST,
+    PICTURES,
+    Manifest,
+    checksum_of,
+    damaged,
+)
 from datamodules.store.reader import ShardReader, reader_of
 from datamodules.tokenizers import TOKENIZERS
 
@@ -49,7 +59,7 @@ class Dataset:
             if checksum_of(self.path / name) != checksum:
                 raise damaged(self.path, f"{name} has changed")
         self._index = np.fromfile(self.path / INDEX, INDEX_ROW)
-        if fingerprint_of(self.manifest.checksums[IMAGES], self._index) != self.manifest.fingerprint:
+        if fingerprint_of(self.manifest.checksums, self._index) != self.manifest.fingerprint:
             raise damaged(self.path, f"{MANIFEST} has changed")
 
     def __len__(self) -> int:
@@ -61,6 +71,19 @@ class Dataset:
     @cached_property
     def images(self) -> list[ImageRecord]:
         return json.loads((self.path / IMAGES).read_bytes(), object_hook=_image_record)
+
+    @cached_property
+    def fields(self) -> dict[str, ExtraField]:
+        """The extra fields that `prepare --keep` stored, by name."""
+        return {name: ExtraField.from_json(each) for name, each in self.manifest.fields.items()}
+
+    def extras(self, index: int) -> dict[str, Any]:
+        """An image's value of each field: a number, text or an array, or a list with one for each caption."""
+        return {name: read_extra(self.path, self._extras[index][name]) for name in self.fields}
+
+    @cached_property
+    def _extras(self) -> list[dict[str, Any]]:
+        return json.loads((self.path / FIELDS).read_bytes())
 
     @property
     def keys(self) -> list[bytes]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.captions.fields import Described, Field
+from datamodules.captions.kept_cells import with_cells
 from datamodules.captions.records import (
     FLAGS,
     CaptionedImage,
@@ -43,6 +44,7 @@ def read_coco(document: dict[str, Any], path: Path, described: Described) -> Ite
     """Not pycocotools' index: it fails on captions beside "categories", and tells id 42 from "42"."""
     described = described.below("annotations").below("images")
     captions: dict[int | str, list[str]] = {}
+    annotations: dict[int | str, list[dict[str, Any]]] = {}  # One for each caption.
     flagged: Counter[int | str] = Counter()
     first_mention: dict[int | str, str] = {}
     for place, annotation in _objects(document, "annotations", path):
@@ -51,12 +53,23 @@ def read_coco(document: dict[str, Any], path: Path, described: Described) -> Ite
         caption = _field(annotation, described.caption or "caption", described, place)
         image_id = parse_id(annotation.get("image_id"), place)
         is_flagged = any(is_true(annotation.get(flag)) for flag in FLAGS)
-        captions.setdefault(image_id, []).extend(() if is_flagged else parse_captions(caption, place))
+        texts = () if is_flagged else parse_captions(caption, place)
+        captions.setdefault(image_id, []).extend(texts)
+        annotations.setdefault(image_id, []).extend([annotation] * len(texts))
         flagged[image_id] += is_flagged
         first_mention.setdefault(image_id, place)
     if described.caption and captions and not any(captions.values()):
         raise described.refusal(place, annotation)
 
+    used = {
+        "id",
+        "image_id",
+        "file_name",
+        "filename",
+        "split",
+        *FLAGS,
+        *map(str, (described.image, described.caption)),
+    }
     split_of_file = split_named_in(path.stem)
     images = (
         _objects(document, "images", path)
@@ -75,9 +88,9 @@ def read_coco(document: dict[str, Any], path: Path, described: Described) -> Ite
             or split_of_file
             or split_named_in(folder[0] if folder else "")
         )
-        yield CaptionedImage(
-            image_id, file, tuple(captions.pop(image_id, ())), split, place, flagged[image_id]
-        )
+        texts, own = tuple(captions.pop(image_id, ())), annotations.pop(image_id, [])
+        record = CaptionedImage(image_id, file, texts, split, place, flagged[image_id])
+        yield with_cells(record, described.keep, image, own, range(len(own)), used)
     for image_id in captions:
         raise DataError(f'{first_mention[image_id]}: image_id {image_id} is not among the file\'s "images".')
 

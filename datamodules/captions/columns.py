@@ -6,17 +6,19 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import count
 from typing import Any, Self
 
 from datamodules.captions.fields import Described, Field, plain
+from datamodules.captions.kept_cells import with_cells
 from datamodules.captions.records import (
     FLAGS,
     CaptionedImage,
     Mention,
     is_true,
     names_image,
-    parse_captions,
+    numbered_captions,
     parse_file,
     parse_id,
     parse_split,
@@ -57,6 +59,8 @@ class Columns:
     captions: tuple[Field, ...]
     flags: tuple[Field, ...] = ()
     doubt: str = ""  # Why these may be the wrong ones.
+    header: Sequence[str] = ()
+    keep: tuple[str, ...] | None = None
 
     @classmethod
     def named(cls, header: Sequence[str], described: Described) -> Self:
@@ -84,30 +88,44 @@ class Columns:
             if len(set(kinds.values())) > 1:
                 doubts.append(f"the captions could be {' or '.join(header[at].strip() for at in kinds)}")
         flags = tuple(Field(at) for at, name in enumerate(names) if name in map(plain, FLAGS))
-        return cls(file, folder, image_id, first(SPLIT_NAMES), tuple(captions), flags, ", and ".join(doubts))
+        split, doubt = first(SPLIT_NAMES), ", and ".join(doubts)
+        return cls(file, folder, image_id, split, tuple(captions), flags, doubt, header, described.keep)
 
     @property
     def complete(self) -> bool:
         return bool(self.captions and (self.file or self.id))
 
-    def image(self, row: Sequence[Any], place: str, split: str | None = None) -> CaptionedImage:
+    @cached_property
+    def _used(self) -> set[str]:
+        fields = (self.file, self.folder, self.id, self.split, *self.captions, *self.flags)
+        return {name for field in fields if field for name in self.header[field.at : field.at + 1]}
+
+    def image(
+        self, row: Sequence[Any], place: str, split: str | None = None, is_typed: bool = True
+    ) -> CaptionedImage:
         image_id = parse_id(_present(self.id.of(row)), place) if self.id else None
         file = parse_file(_present(self.file.of(row)) if self.file else str(image_id), place)
         file = re.sub(r"#\d+$", "", file)  # Flickr's caption number
         if self.folder and (folder := _present(self.folder.of(row))):
             folder = parse_file(folder, place).rstrip("/")
             file = folder if folder.endswith(file) else f"{folder}/{file}"
-        captions = (
-            text for field in self.captions for text in parse_captions(listed_captions(field.of(row)), place)
-        )
+        cells = [listed_captions(field.of(row)) for field in self.captions]
+        items = [item for cell in cells for item in (cell if isinstance(cell, list) else [cell])]
         is_flagged = any(is_true(flag.of(row)) for flag in self.flags)
-        return CaptionedImage(
+        found = {} if is_flagged else numbered_captions(items, place)
+        captions = {at: text for at, text in found.items() if _present(text)}
+        image = CaptionedImage(
             id=parse_id(file, place) if image_id is None else image_id,
             file=file,
-            captions=() if is_flagged else tuple(filter(_present, captions)),
+            captions=tuple(captions.values()),
             split=(self.split and parse_split(_present(self.split.of(row)), place)) or split,
             place=place,
             flagged=is_flagged,
+        )
+        is_list = len(cells) > 1 or any(isinstance(cell, list) for cell in cells)
+        record = dict(zip(self.header, row, strict=False))
+        return with_cells(
+            image, self.keep, record, items if is_list else None, captions, self._used, is_typed
         )
 
 

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Self
 
@@ -64,10 +64,13 @@ class Described:
 
     image: str | None = None
     caption: str | None = None
+    # The further fields to keep. With None, those that are left out are not even noted.
+    keep: tuple[str, ...] | None = field(default=None, compare=False)
 
     def below(self, key: str) -> "Described":
         """A path may begin with the key under which the records sit."""
-        return Described(*(path and path.removeprefix(f"{key}.") for path in (self.image, self.caption)))
+        image, caption = (path and path.removeprefix(f"{key}.") for path in (self.image, self.caption))
+        return Described(image, caption, self.keep)
 
     def refusal(self, place: str, record: dict[str, Any], reason: str = "") -> "FieldsError":
         if not reason and (given := [path for path in (self.image, self.caption) if path]):

@@ -29,7 +29,7 @@ def read_json(text: str, path: Path, described: Described) -> Iterator[Mention]:
         return without_row_ids(_read_lines(text, path, described))
     document = parse_json(text, path)
     if is_karpathy(document) and described == Described():
-        return read_karpathy(document["images"], path)
+        return read_karpathy(document["images"], path, described.keep)
     if is_coco(document):
         return read_coco(document, path, described)
     return without_row_ids(_read(document, str(path), described, None))

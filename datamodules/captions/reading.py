@@ -15,7 +15,7 @@ from datamodules.captions.folders import caption_files_in, read_sidecars
 from datamodules.captions.json_files import read_json
 from datamodules.captions.markers import marker_remover
 from datamodules.captions.parquet import read_parquet
-from datamodules.captions.records import FLAGS, CaptionedImage, Mention, split_called, split_named_in
+from datamodules.captions.records import FLAGS, CaptionedImage, Cells, Mention, split_called, split_named_in
 from datamodules.captions.separators import parts_of, separator_in
 from datamodules.captions.table import ROWS_ABOVE_HEADER, find_header, read_table, table_of
 from datamodules.captions.workbooks import read_workbook
@@ -36,15 +36,19 @@ def read_captions(
     caption_separator: str | None = None,
     encoding: str | None = None,
     bad_rows: list[str] | None = None,
+    keep: tuple[str, ...] | None = None,
 ) -> list[CaptionedImage]:
-    """One record for each image, in the order of first mention. Broken rows raise, or go to `bad_rows`."""
+    """One record for each image, in the order of first mention. Broken rows raise, or go to `bad_rows`.
+
+    `keep` names further fields to read. If it is given, even empty, those that are left out are logged.
+    """
     given = map(user_path, files)
     found = (file for path in given for file in (caption_files_in(path) if path.is_dir() else [path]))
     paths = list({path.resolve(): path for path in found}.values())
     mentions: list[CaptionedImage] = []
     for path in paths:
         try:
-            rows = list(_read_file(path, Described(image_field, caption_field), encoding))
+            rows = list(_read_file(path, Described(image_field, caption_field, keep), encoding))
         except RecursionError:
             raise DataError(f"{path} has nesting too deep to read.") from None
         images = [row for row in rows if not isinstance(row, str)]
@@ -58,6 +62,10 @@ def read_captions(
         images = _without_markers(_split(images, path, caption_separator), path)
         mentions += _placed(images, path, one_of_several=len(paths) > 1)
     merged = _merged(mentions)
+    if unread := dict.fromkeys(name.strip() for mention in mentions for name in mention.unread):
+        log.info(
+            "Not keeping these fields of the captions: %.300s. --keep NAME keeps one.", ", ".join(unread)
+        )
     if flagged := sum(mention.flagged for mention in mentions):
         emptied = sum(bool(image.flagged) and not image.captions for image in merged)
         log.info(
@@ -102,16 +110,13 @@ def _split(images: list[CaptionedImage], path: Path, given: str | None) -> list[
     captioned = {image.id for image in images if image.captions}
     if not (separator := separator_in(captions, len(captioned), path, given)):
         return images
-    return [
-        replace(image, captions=tuple(part for text in image.captions for part in parts_of(text, separator)))
-        for image in images
-    ]
+    return [image.rewritten(lambda text: parts_of(text, separator)) for image in images]
 
 
 def _without_markers(images: list[CaptionedImage], path: Path) -> list[CaptionedImage]:
     if not (bare := marker_remover([caption for image in images for caption in image.captions], path)):
         return images
-    return [replace(image, captions=tuple(filter(None, map(bare, image.captions)))) for image in images]
+    return [image.rewritten(lambda text: [bare(text)]) for image in images]
 
 
 def _placed(images: list[CaptionedImage], path: Path, one_of_several: bool) -> Iterator[CaptionedImage]:
@@ -129,7 +134,7 @@ def _placed(images: list[CaptionedImage], path: Path, one_of_several: bool) -> I
 def _merged(mentions: Iterable[CaptionedImage]) -> list[CaptionedImage]:
     images: dict[int | str, CaptionedImage] = {}
     by_file: dict[str, CaptionedImage] = {}
-    captions: dict[int | str, list[str]] = {}
+    parts: dict[int | str, list[CaptionedImage]] = {}
     for mention in mentions:
         first = images.setdefault(mention.id, mention)
         if first.file != mention.file:
@@ -142,8 +147,22 @@ def _merged(mentions: Iterable[CaptionedImage]) -> list[CaptionedImage]:
             raise _conflict(
                 mention, f"{mention.file} is in {mention.split}", f"it is in {first.split}", first
             )
-        captions.setdefault(mention.id, []).extend(mention.captions)
-    return [replace(image, captions=tuple(captions[image.id])) for image in images.values()]
+        parts.setdefault(mention.id, []).append(mention)
+    return [_joined(image, parts[image.id]) for image in images.values()]
+
+
+def _joined(image: CaptionedImage, parts: list[CaptionedImage]) -> CaptionedImage:
+    if len(parts) == 1:
+        return image
+    rows = tuple(row for part in parts for row in part.rows)
+    # A file with no fields, such as Flickr's tokens, may be given beside one that has them.
+    caption_rows = (
+        row
+        for part in parts
+        for row in part.caption_rows or [(Cells({}, part.place), 0)] * len(part.captions)
+    )
+    captions = tuple(caption for part in parts for caption in part.captions)
+    return replace(image, captions=captions, rows=rows, caption_rows=tuple(caption_rows) if rows else ())
 
 
 def _conflict(mention: CaptionedImage, here: str, there: str, earlier: CaptionedImage) -> DataError:

@@ -1,16 +1,29 @@
 """What every caption reader returns, and the rules for fields that the formats share."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from datamodules.errors import DataError
 
 SPLITS = ("train", "restval", "val", "test")
 SPLIT_SYNONYMS = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
 FLAGS = ("is_precanned", "is_rejected")  # VizWiz's stock sentence for a poor picture, and its spam
+CAPTION_KEYS = ("raw", "caption", "text")  # Where an object in a list of captions has its text
 IMAGE_NAME = re.compile(
     r"https?://\S+|[^\t,;|]+\.(jpe?g|jfif|png|webp|avif|bmp|gif|tiff?)(#\d+)?", re.IGNORECASE
 )
+
+
+@dataclass(frozen=True, slots=True)
+class Cells:
+    """What one row or record has for the fields that --keep names."""
+
+    values: Mapping[str, Any]
+    place: str
+    is_typed: bool = True  # A table's cells are all text, even its numbers.
+    captions: int | None = None  # The length of the row's list of captions, if it has a list.
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +34,15 @@ class CaptionedImage:
     split: str | None = None
     place: str = ""  # The file and line that first name it, for messages.
     flagged: int = 0  # Captions left out because the file itself marks them as unfit.
+    unread: tuple[str, ...] = ()  # The fields of its record that nothing uses.
+    rows: tuple[Cells, ...] = ()  # With --keep, all that name the image.
+    caption_rows: tuple[tuple[Cells, int], ...] = ()  # With --keep, each caption's row and its number there.
+
+    def rewritten(self, rewrite: Callable[[str], Iterable[str]]) -> Self:
+        """Each caption becomes any number of captions, which inherit its kept fields."""
+        parts = [(at, text) for at, caption in enumerate(self.captions) for text in rewrite(caption) if text]
+        rows = tuple(self.caption_rows[at] for at, _ in parts) if self.caption_rows else ()
+        return replace(self, captions=tuple(text for _, text in parts), caption_rows=rows)
 
 
 Mention = CaptionedImage | str  # A string says what is wrong with a row that cannot be read.
@@ -64,7 +86,7 @@ def parse_captions(value: object, place: str) -> tuple[str, ...]:
         if isinstance(item, list) and len(item) == 1:  # As evaluation harnesses keep a model's answer.
             item = item[0]
         if isinstance(item, dict):
-            item = next((item[key] for key in ("raw", "caption", "text") if key in item), item)
+            item = next((item[key] for key in CAPTION_KEYS if key in item), item)
         if item != item:  # NaN, which is how pandas writes a missing value.
             continue
         if item is not None and not isinstance(item, str):
@@ -73,6 +95,11 @@ def parse_captions(value: object, place: str) -> tuple[str, ...]:
             # JSON can hold half of an emoji, which no file can be written with.
             captions.append(caption if caption.isascii() else caption.encode(errors="ignore").decode())
     return tuple(captions)
+
+
+def numbered_captions(items: Iterable[Any], place: str) -> dict[int, str]:
+    """The same, under their positions in the list."""
+    return {at: text for at, item in enumerate(items) for text in parse_captions([item], place)}
 
 
 def parse_split(value: object, place: str) -> str | None:

@@ -2,12 +2,9 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from datamodules.captions import splits
-from datamodules.captions.reading import read_captions
 from datamodules.captions.records import CaptionedImage
 from datamodules.errors import DataError
 from datamodules.limits import MAX_CAPTION_CHARACTERS
@@ -18,33 +15,28 @@ log = logging.getLogger(__name__)
 
 
 def select_images(
-    files: Sequence[Path],
+    images: Sequence[CaptionedImage],
+    first_file: Path,
     lists: Mapping[str, Path],
     random_split: bool,
     seed: int,
     limit: int | None,
-    **reading: Any,
+    encoding: str | None = None,
 ) -> tuple[list[CaptionedImage], list[str]]:
-    """The usable images, each with its split, and a line for each one that is not usable.
-
-    `reading` holds the options of read_captions.
-    """
+    """The usable images, each with its split, and a line for each one that is not usable."""
     if lists and random_split:
         raise DataError("Give either split lists or --random-split, not both.")
-    bad_rows: list[str] = []
-    images = read_captions(files, bad_rows=bad_rows, **reading)
     has_splits = any(image.split for image in images)
     if not (lists or has_splits or random_split):
-        lists = splits.lists_beside(Path(files[0]))
+        lists = splits.lists_beside(first_file)
     if lists:
-        images = splits.split_by_lists(images, lists, reading.get("encoding"))
+        images = splits.split_by_lists(images, lists, encoding)
     elif random_split or (not has_splits and any(image.captions for image in images)):
         images = splits.split_at_random(images, seed)
     else:
         images = splits.split_as_given(images)
     images = [image for image in images if image.captions or not image.flagged]
-    usable, problems = _usable(splits.first_of_each_split(images, limit) if limit else images)
-    return usable, bad_rows + problems
+    return _usable(splits.first_of_each_split(images, limit) if limit else images)
 
 
 def _usable(images: Sequence[CaptionedImage]) -> tuple[list[CaptionedImage], list[str]]:
@@ -59,7 +51,7 @@ def _usable(images: Sequence[CaptionedImage]) -> tuple[list[CaptionedImage], lis
             wordless += [
                 f"{image.place}: {caption!r:.60}" for caption in image.captions if not words(caption)
             ]
-            image = replace(image, captions=tuple(filter(words, image.captions)))
+            image = image.rewritten(lambda caption: [caption] if words(caption) else [])
         if image.captions or image.split == "test":
             usable.append(image)
         else:

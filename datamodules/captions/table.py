@@ -52,7 +52,7 @@ def table_of(rows: list[DelimitedRow], described: Described, place: str, delimit
         names, body = [str(at) for at in range(width)], rows
         images = [names_image(cell) for cell in rows[0].cells[:width]]
         if described == Described() and sorted(images) == [False, True]:
-            described = Described(str(images.index(True)), str(images.index(False)))
+            described = Described(str(images.index(True)), str(images.index(False)), described.keep)
     columns = Columns.named(names, described)
     if columns.doubt or not columns.complete or any(field.steps for field in columns.captions):
         top = header or max(
@@ -124,7 +124,7 @@ def read_table(table: CaptionTable, split: str | None = None) -> Iterator[Mentio
         if "\n" in row.text:
             _refuse_swallowed_rows(row.cells, table, place)
         try:
-            yield table.columns.image(_fitted(row, table, place), place, split)
+            yield table.columns.image(_fitted(row, table, place), place, split, is_typed=False)
         except DataError as error:
             yield str(error)
 

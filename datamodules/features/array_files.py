@@ -60,15 +60,15 @@ def arrays_in(place: Path) -> Iterator[ArrayFile]:
         yield from (p for p in place.iterdir() if p.suffix.lower() in (".npz", ".npy") and p.name[0] != ".")
 
 
-def read_array(path: ArrayFile) -> np.ndarray:
+def read_array(path: ArrayFile, kinds: str = "fiu") -> np.ndarray:
     try:
         with path.open("rb") as file:
             is_zip = file.read(2) == b"PK"
             file.seek(0)
             if not is_zip:
-                return _read_npy(file)
+                return _read_npy(file, kinds)
             with zipfile.ZipFile(file) as archive, archive.open(_member(archive.namelist())) as member:
-                return _read_npy(member)
+                return _read_npy(member, kinds)
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
     except Exception as error:  # zipfile, zlib and numpy's header parser each raise their own kinds.
@@ -82,10 +82,10 @@ def _member(names: list[str]) -> str:
     return (known or names)[0]
 
 
-def _read_npy(file: IO[bytes]) -> np.ndarray:
+def _read_npy(file: IO[bytes], kinds: str) -> np.ndarray:
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(file)
-    if dtype.kind not in "fiu":
+    if dtype.kind not in kinds:
         raise DataError(f"it holds {dtype} values, not numbers (Python objects are never unpickled)")
     if math.prod(shape) > MAX_NUMBERS_PER_IMAGE:
         raise DataError(f"its shape is {shape}, past the limit of {MAX_NUMBERS_PER_IMAGE:,} numbers")

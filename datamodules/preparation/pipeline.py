@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from datamodules.captions.kept_fields import Keep, KeptFields
+from datamodules.captions.reading import read_captions
 from datamodules.captions.records import SPLITS, CaptionedImage
 from datamodules.captions.selection import select_images
 from datamodules.captions.splits import DrawnImage, keep_copies_together
@@ -42,6 +44,7 @@ def prepare(
     caption_field: str | None = None,
     caption_separator: str | None = None,
     encoding: str | None = None,
+    keep: Sequence[str] = (),
     features: Sequence[Path] = (),
     backbone: str | None = None,
     layer: str | None = None,
@@ -78,9 +81,21 @@ def prepare(
         for split, path in (("train", train_list), ("val", val_list), ("test", test_list))
         if path
     }
-    reading = {"image_field": image_field, "caption_field": caption_field, "encoding": encoding}
-    reading["caption_separator"] = caption_separator
-    chosen, problems = select_images(captions, lists, random_split, seed, limit, **reading)
+    problems: list[str] = []
+    wanted = Keep.parse(keep)
+    named = read_captions(
+        captions,
+        image_field=image_field,
+        caption_field=caption_field,
+        caption_separator=caption_separator,
+        encoding=encoding,
+        bad_rows=problems,
+        keep=tuple(each.name for each in wanted if not each.folder),
+    )
+    kept = KeptFields(wanted, named)
+    chosen, unusable = select_images(named, Path(captions[0]), lists, random_split, seed, limit, encoding)
+    chosen, lacking = kept.checked(chosen)
+    problems += unusable + lacking
     source: FeatureSource
     if images and not features:
         source = ImageFolder(chosen, images, options)
@@ -91,6 +106,8 @@ def prepare(
     if weights:
         settings["weights"] = _weights_digest(weights)
     inputs = {"captions or splits": _captions_digest(chosen), "image or feature files": source.stamp()}
+    if wanted:
+        inputs["fields of --keep"] = kept.digest.hexdigest()
 
     if (out / MANIFEST).exists():
         manifest = (dataset := Dataset(out)).manifest
@@ -109,7 +126,7 @@ def prepare(
     if options["kind"] == "detr":
         log.warning(DETR_OVERLAP)
     settle = partial(keep_copies_together, seed=seed) if isinstance(chosen[0], DrawnImage) else None
-    build = Build(out, source, settings, inputs, images, problems, skip_bad, settle)
+    build = Build(out, source, settings, inputs, images, problems, skip_bad, kept, settle)
     for each in shards:
         build.fill(each)
     if finished := build.finish(shards[0].count):
@@ -160,7 +177,7 @@ def _refuse_differences(
         f"--{key.replace('_', '-')} was {old.get(key) or 'not given'}, now {new.get(key) or 'not given'}"
         for key in sorted({*old, *new} - {"kind", "version"})
         if old.get(key) != new.get(key)
-    ] or [f"the {key} differ" for key in inputs if old_inputs.get(key) != inputs[key]]
+    ] or [f"the {key} differ" for key in inputs | old_inputs if old_inputs.get(key) != inputs.get(key)]
     if differences:
         raise DataError(
             f"{out} was made with other settings:\n{listed(differences)}\nRemove it, or name another folder."

@@ -33,6 +33,7 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
         "vocabulary": {"size": len(vocabulary), "min_count": MIN_COUNT},
         "unk_rate": {split: _unknown_rate(captions[split], vocabulary) for split in captions},
         "caption_length": _spread(lengths) if lengths else None,
+        "fields": manifest.fields,
         "copies": copies_across_splits(dataset),
         "max_regions": manifest.max_regions,
         "region_width": manifest.region_width,
@@ -70,6 +71,7 @@ def verify(dataset: Dataset) -> None:
             dataset.features(index)
         except DataError:
             changed.append(dataset.images[index].file)
+        dataset.extras(index)
     if changed:
         verdict = damaged(
             dataset.path, f"the features of {len(changed):,} of {len(dataset):,} images have changed"

@@ -4,7 +4,7 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from datamodules.captions.cleaning import clean
+from datamodules.captions.kept_fields import KeptFields
 from datamodules.captions.records import CaptionedImage
 from datamodules.errors import DataError
 from datamodules.features.extractors import same_features
@@ -20,9 +21,12 @@ from datamodules.io.atomic import atomic_file, remove_partial_files, write_json,
 from datamodules.io.lock import FolderLock
 from datamodules.io.progress import Progress
 from datamodules.problems import counted, listed
+from datamodules.store.extras import write_extras
 from datamodules.store.index import DIGEST, INDEX_ROW, fingerprint_of
 from datamodules.store.manifest import (
+    ARRAYS,
     FEATURES,
+    FIELDS,
     FORMAT_VERSION,
     IMAGES,
     INDEX,
@@ -47,6 +51,7 @@ class Build:
     images_folder: Path | None
     known_problems: list[str]
     skip_bad: bool
+    kept: KeptFields
     # For a drawn split: gives the images their final splits, once their pictures' digests are known.
     settle_splits: Callable[[Sequence[CaptionedImage], Sequence[int]], Sequence[CaptionedImage]] | None = None
     _checked: set[Shard] = field(default_factory=set)  # those that are known to hold the input as it is now
@@ -165,16 +170,20 @@ class Build:
         images: Sequence[CaptionedImage] = [self.source.images[position] for position in positions]
         images = self.settle_splits(images, pictures) if self.settle_splits else images
         self._write_images(images)
+        small, large = [IMAGES, INDEX, PICTURES], []
+        if self.kept.fields:
+            write_extras(self.out, self.kept.extras(images))
+            small, large = [*small, FIELDS], [ARRAYS]
         if problems:
             write_text(self.out / "skipped.txt", "\n".join(problems) + "\n")
             log.warning(
                 "Went on without these, all listed in %s:\n%s", self.out / "skipped.txt", listed(problems)
             )
         files = [(shard.folder / LMDB).as_posix() for shard in shards]
-        checksums = {name: checksum_of(self.out / name) for name in (IMAGES, INDEX, PICTURES)}
+        checksums = {name: checksum_of(self.out / name) for name in small}
         manifest = Manifest(
             format_version=FORMAT_VERSION,
-            fingerprint=fingerprint_of(checksums[IMAGES], index),
+            fingerprint=fingerprint_of(checksums, index),
             region_width=region_widths[0],
             pooled_width=pooled_widths[0],
             max_regions=max(regions),
@@ -184,9 +193,10 @@ class Build:
             settings=self.settings,
             inputs=self.inputs,
             shards=files,
-            sizes={name: (self.out / name).stat().st_size for name in (*checksums, *files)},
+            sizes={name: (self.out / name).stat().st_size for name in (*small, *large, *files)},
             checksums=checksums,
             skipped=len(problems),
+            fields={name: asdict(each) for name, each in sorted(self.kept.fields.items())},
         )
         manifest.write(self.out)
         return manifest

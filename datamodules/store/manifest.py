@@ -3,25 +3,27 @@
 import hashlib
 import json
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from datamodules.errors import DataError
 from datamodules.io.atomic import write_json
 
-FORMAT_VERSION = 2  # 1 had no digests of the pictures.
+FORMAT_VERSION = 3  # 2 had no extra fields. 1 had no digests of the pictures either.
 MANIFEST = "manifest.json"
 IMAGES = "images.json"
 INDEX = "index.bin"
 PICTURES = "pictures.bin"
+FIELDS = "fields.json"
+ARRAYS = "arrays.bin"
 FEATURES = "features"
 
 
 @dataclass(frozen=True)
 class Manifest:
     format_version: int
-    fingerprint: str  # Of the images' records and features, however they were sharded.
+    fingerprint: str  # Of the images' records, extra fields and features, however they were sharded.
     region_width: int
     pooled_width: int
     max_regions: int
@@ -34,6 +36,7 @@ class Manifest:
     sizes: dict[str, int]
     checksums: dict[str, str]
     skipped: int
+    fields: dict[str, dict[str, Any]] = field(default_factory=dict)  # Each is an ExtraField.
 
     def write(self, folder: Path) -> None:
         write_json(folder / MANIFEST, asdict(self))

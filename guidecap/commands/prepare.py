@@ -36,6 +36,15 @@ def prepare(
     caption_field: CaptionField = None,
     caption_separator: CaptionSeparator = None,
     encoding: Encoding = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Keep a column of the caption file, or NAME=FOLDER with an array for each image. "
+            "NAME:image or NAME:caption says what it belongs to. Repeatable.",
+            metavar="NAME",
+            rich_help_panel="Reading captions",
+        ),
+    ] = None,
     backbone: Annotated[
         str | None,
         _extractor(
@@ -85,6 +94,7 @@ def prepare(
         caption_field=caption_field,
         caption_separator=caption_separator,
         encoding=encoding,
+        keep=keep or (),
         features=features or (),
         backbone=backbone,
         layer=layer,

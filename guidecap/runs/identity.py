@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import xxhash
 
+from datamodules.store.manifest import FIELDS
 from guidecap.config.declarations import import_named
 from guidecap.runs.user_code import sources_of
 
@@ -16,13 +17,15 @@ if TYPE_CHECKING:
 
 
 def dataset_digest(dataset: "Dataset") -> str:
-    """Of its captions, splits, pictures and extractor, so it is the same for all who prepare the same files.
+    """Of its captions, splits, extra fields, pictures and extractor, which are the same on any machine.
 
     Features, which another CPU may round differently, stand in only where no pictures are known.
     """
     extractor = dataset.manifest.extractor or {}
     images = [(image.id, image.split, image.captions) for image in dataset.images]
-    described = [images, {key: value for key, value in extractor.items() if key != "weights"}]
+    described: list[Any] = [images, {key: value for key, value in extractor.items() if key != "weights"}]
+    if dataset.fields:
+        described.append(dataset.manifest.checksums[FIELDS])
     content = dataset.pictures if extractor else dataset.checksums
     return xxhash.xxh3_64_hexdigest(json.dumps(described, sort_keys=True).encode() + content.tobytes())
 

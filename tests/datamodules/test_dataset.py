@@ -51,7 +51,7 @@ def test_a_dataset_made_again_at_an_open_path_is_read_afresh(album, path):
         ("images.json", lambda data: data.replace(b"red", b"rod"), "images.json has changed"),
         ("index.bin", lambda data: data[::-1], "index.bin has changed"),
         ("manifest.json", lambda data: data[:50], "manifest.json cannot be read"),
-        ("manifest.json", lambda data: json.dumps({"format_version": 3}).encode(), "Upgrade guidecap"),
+        ("manifest.json", lambda data: json.dumps({"format_version": 4}).encode(), "Upgrade guidecap"),
     ],
 )
 def test_damage_is_refused_on_opening(path, name, harm, message):

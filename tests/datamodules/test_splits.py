@@ -3,12 +3,16 @@ from collections import Counter
 
 import pytest
 
+from datamodules.captions.reading import read_captions
 from datamodules.captions.selection import select_images
 from datamodules.errors import DataError
 
 
 def select(*files, lists=None, random_split=False, seed=0, limit=None):
-    return select_images(files, lists or {}, random_split, seed, limit)
+    bad_rows = []
+    images = read_captions(files, bad_rows=bad_rows)
+    chosen, problems = select_images(images, files[0], lists or {}, random_split, seed, limit)
+    return chosen, bad_rows + problems
 
 
 def splits_of(*files, **options):
