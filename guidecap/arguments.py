@@ -1,15 +1,17 @@
 """Arguments as a caller from Python gives them, held to what the command line accepts."""
 
 import inspect
-import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from types import NoneType
+from typing import Annotated, Any, ParamSpec, TypeVar, get_origin
+
+from pydantic import Field
 
 from datamodules import limits
-from datamodules.checks import check_range, check_type
+from datamodules.checks import Count, check, choices_of
 from datamodules.io.paths import user_path
 from guidecap.config.suggestions import nearest
 from guidecap.errors import ExperimentError
@@ -18,14 +20,15 @@ Paths = str | Path | Iterable[str | Path]
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
-RANGES = {  # A name means the same in every function.
-    "beam": (1, limits.MAX_CAPTIONS_PER_IMAGE),
-    "n_best": (1, limits.MAX_CAPTIONS_PER_IMAGE),
-    "grid": (1, limits.MAX_GRID),
-    "image_size": (limits.MIN_IMAGE_SIZE, limits.MAX_IMAGE_SIZE),
-    "regions": (1, limits.MAX_REGIONS),
-    "limit": (1, math.inf),
-    "seed": (-(2**63), 2**64 - 1),  # What torch takes.
+PLAIN = {int, float, bool, str, Path, Mapping, NoneType}  # Whoever takes anything else has to check it.
+RANGES: dict[str, Any] = {  # A name means the same in every function.
+    "beam": Annotated[int, Field(ge=1, le=limits.MAX_CAPTIONS_PER_IMAGE)],
+    "n_best": Annotated[int, Field(ge=1, le=limits.MAX_CAPTIONS_PER_IMAGE)],
+    "grid": Annotated[int, Field(ge=1, le=limits.MAX_GRID)],
+    "image_size": Annotated[int, Field(ge=limits.MIN_IMAGE_SIZE, le=limits.MAX_IMAGE_SIZE)],
+    "regions": Annotated[int, Field(ge=1, le=limits.MAX_REGIONS)],
+    "limit": Count,
+    "seed": Annotated[int, Field(ge=-(2**63), le=2**64 - 1)],  # What torch takes.
 }
 
 
@@ -54,10 +57,14 @@ def check_keywords(function: Callable[..., Any], keywords: Mapping[str, Any]) ->
 
 
 def _check(parameter: inspect.Parameter, value: Any) -> None:
+    kinds = {get_origin(choice) or choice for choice in choices_of(parameter.annotation)}
+    is_path = Path in kinds and isinstance(value, str | os.PathLike)
+    is_dict = Mapping in kinds and isinstance(value, Mapping)  # Its items are read where they are used.
     try:
-        check_type(parameter.name, value, parameter.annotation)
-        if parameter.name in RANGES:
-            check_range(parameter.name, value, *RANGES[parameter.name])
+        if kinds <= PLAIN and not (is_path or is_dict):
+            check(parameter.name, value, parameter.annotation)
+        if parameter.name in RANGES and value is not None:
+            check(parameter.name, value, RANGES[parameter.name])
     except ValueError as error:
         raise ExperimentError(f"{error}.") from None
 

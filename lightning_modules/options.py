@@ -1,14 +1,15 @@
 """The plain arguments that the modules take. They are also the sections of an experiment's config.
 
 An option shapes the network, and so every stage, unless its metadata names the `stage` (or stages) that read
-it, or the stages that it is `not_in`.
+it, or the stages that it is `not_in`. Each field's docstring becomes its row in docs/training.md.
 """
 
-import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from datamodules.checks import check_range
+from pydantic import AfterValidator, Field
+
+from datamodules.checks import Checked, Count, CountOrZero, Fraction, NonNegative
 from datamodules.limits import MAX_FEEDFORWARD_WIDTH, MAX_LAYER_WIDTH, MAX_REPEATS
 from datamodules.origin import Origin
 
@@ -16,6 +17,9 @@ if TYPE_CHECKING:  # Settings are checked before torch is imported.
     from datamodules.karpathy import KarpathyDataModule
 
 Named = str | dict[str, dict[str, Any]]  # `module:Class`, alone or over its arguments
+Width = Annotated[int, Field(ge=1, le=MAX_LAYER_WIDTH)]
+Repeats = Annotated[int, Field(ge=1, le=MAX_REPEATS)]
+RepeatsOrZero = Annotated[int, Field(ge=0, le=MAX_REPEATS)]
 OPTIMISERS = {"adam": "Adam", "adamw": "AdamW", "adagrad": "Adagrad", "sgd": "SGD"}
 
 
@@ -23,31 +27,17 @@ def name_and_arguments(named: Named) -> tuple[str, dict[str, Any]]:
     return (named, {}) if isinstance(named, str) else next(iter(named.items()))
 
 
-def importable(key: str, named: Named, *built_in: str) -> None:
-    if isinstance(named, dict) and len(named) != 1:
-        raise ValueError(f"{key} must be one name, with any arguments indented under it, not {named}")
-    if ":" not in (name := name_and_arguments(named)[0]) and name not in built_in:
-        raise ValueError(f"{key} must be {', '.join([*built_in, 'module:Class'])}, not {name!r}")
+def importable(*built_in: str) -> AfterValidator:
+    """Annotates a `Named` that must be one of `built_in`, or else `module:Class`."""
 
+    def check(named: Named) -> Named:
+        if isinstance(named, dict) and len(named) != 1:
+            raise ValueError("must be one name, with any arguments indented under it")
+        if ":" not in (name := name_and_arguments(named)[0]) and name not in built_in:
+            raise ValueError(f"must be {', '.join([*filter(None, built_in), 'module:Class'])}")
+        return named
 
-def at_least(options: object, minimum: float, *names: str) -> None:
-    between(options, minimum, math.inf, *names)
-
-
-def between(options: object, minimum: float, maximum: float, *names: str) -> None:
-    for name in names:
-        check_range(name, getattr(options, name), minimum, maximum)
-
-
-def fraction(options: object, *names: str) -> None:
-    for name in names:
-        if not 0 <= (value := getattr(options, name)) < 1:
-            raise ValueError(f"{name} must be at least 0 and below 1, not {value}")
-
-
-def one_of(options: object, name: str, *choices: str) -> None:
-    if (value := getattr(options, name)) not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+    return AfterValidator(check)
 
 
 @dataclass(frozen=True)
@@ -66,135 +56,142 @@ class DataShape:
 
 
 @dataclass
-class ModelOptions:
-    embedding: int = 512
-    hidden: int = 512
-    attention: int = 512
-    dropout: float = field(default=0.5, metadata={"not_in": ("transformation", "self_critical")})
-    init_range: float | None = None
+class ModelOptions(Checked):
+    embedding: Width = 512
+    """The width of a word's embedding."""
+    hidden: Width = 512
+    """The width of the LSTMs or of the Transformer."""
+    attention: Width = 512
+    """The width of the attention's hidden layer."""
+    dropout: Fraction = field(default=0.5, metadata={"not_in": ("transformation", "self_critical")})
+    """The rate of dropout on the embeddings and before the output layer. It is off in the self-critical
+    stage."""
+    init_range: NonNegative | None = None
+    """If it is set, the captioner's first weights are drawn uniformly from ± this number, whatever
+    `model.lstm_init_range` says. Otherwise each layer starts as it does in torch, and the output bias starts
+    at Zipf's law, which keeps the LSTMs from saturating."""
     standardise: bool = False
-    lstm_init_range: float | None = None
-
-    def __post_init__(self) -> None:
-        between(self, 1, MAX_LAYER_WIDTH, "embedding", "hidden", "attention")
-        at_least(self, 0, "init_range", "lstm_init_range")
-        fraction(self, "dropout")
+    """`true` standardises each channel of the features, by its mean and deviation over 1,000 training
+    images."""
+    lstm_init_range: NonNegative | None = None
+    """If it is set, the first weights of the papers' LSTMs are drawn uniformly from ± this number."""
 
 
 @dataclass
-class ReviewOptions:
-    steps: int = 8
+class ReviewOptions(Checked):
+    steps: Repeats = 8
+    """The number of Review Net's review steps."""
     shared: bool = False
-
-    def __post_init__(self) -> None:
-        between(self, 1, MAX_REPEATS, "steps")
+    """`true` gives all the review steps the same weights."""
 
 
 @dataclass
-class TransformerOptions:
-    encoder_layers: int = 6
-    decoder_layers: int = 6
-    heads: int = 8
-    feedforward: int = 2048
-
-    def __post_init__(self) -> None:
-        between(self, 0, MAX_REPEATS, "encoder_layers")
-        between(self, 1, MAX_REPEATS, "decoder_layers", "heads")
-        between(self, 1, MAX_FEEDFORWARD_WIDTH, "feedforward")
-
-
-@dataclass
-class AoaOptions:
-    layers: int = 6
-    heads: int = 8
-    dropout: float = field(default=0.3, metadata={"not_in": ("self_critical",)})
-
-    def __post_init__(self) -> None:
-        between(self, 0, MAX_REPEATS, "layers")
-        between(self, 1, MAX_REPEATS, "heads")
-        fraction(self, "dropout")
+class TransformerOptions(Checked):
+    encoder_layers: RepeatsOrZero = 6
+    """The number of layers in the [Transformer's](decoders.md) encoder."""
+    decoder_layers: Repeats = 6
+    """The number of layers in the Transformer's decoder."""
+    heads: Repeats = 8
+    """The number of attention heads in each layer."""
+    feedforward: Annotated[int, Field(ge=1, le=MAX_FEEDFORWARD_WIDTH)] = 2048
+    """The width of each layer's feed-forward network."""
 
 
 @dataclass
-class LtgOptions:
-    words: int = 1000
-    weight: float = field(default=10.0, metadata={"not_in": ("transformation",)})
+class AoaOptions(Checked):
+    layers: RepeatsOrZero = 6
+    """The number of layers in which AoA refines the image's features."""
+    heads: Repeats = 8
+    """The number of AoA's attention heads."""
+    dropout: Fraction = field(default=0.3, metadata={"not_in": ("self_critical",)})
+    """The rate of dropout before the gates of the refining layers."""
+
+
+@dataclass
+class LtgOptions(Checked):
+    words: Count = 1000
+    """How many of the most frequent words the guide covers."""
+    weight: NonNegative = field(default=10.0, metadata={"not_in": ("transformation",)})
+    """The weight λ of the discriminative loss."""
     use_regions: bool = True
+    """`false` gives the guiding network zeros in place of the image's regions."""
     use_attributes: bool = True
-    folds: int = 0
+    """`false` gives the guiding network zeros in place of the image's attributes."""
+    folds: RepeatsOrZero = 0
+    """With 2 or more folds, each training image gets its attributes from a model that was not trained on
+    it."""
     unit_length: bool = False
-    start: str = "attributes"
+    """`true` centres the guiding vector and scales it to length 1 before the decoder reads it."""
+    start: Literal["attributes", "random"] = "attributes"
+    """The guiding network [starts](ltg.md#the-guides-start) as the `attributes`, or from `random` weights."""
 
     def __post_init__(self) -> None:
-        at_least(self, 1, "words")
-        at_least(self, 0, "weight")
-        between(self, 0, MAX_REPEATS, "folds")
-        one_of(self, "start", "attributes", "random")
+        super().__post_init__()
         if self.folds == 1:
             raise ValueError("folds must be 0, for none, or at least 2")
 
 
 @dataclass
-class HsgOptions:
-    embedding: int = 300
-    cross_entropy_weight: float = field(default=0.01, metadata={"stage": "cross_entropy"})
-    self_critical_weight: float = field(default=0.001, metadata={"stage": "self_critical"})
-
-    def __post_init__(self) -> None:
-        between(self, 1, MAX_LAYER_WIDTH, "embedding")
-        at_least(self, 0, "cross_entropy_weight", "self_critical_weight")
-
-
-@dataclass
-class Optimisation:
-    optimiser: Named = "adam"
-    learning_rate: float = 5e-4
-    weight_decay: float = 0.0
-
-    def __post_init__(self) -> None:
-        importable("optimiser", self.optimiser, *OPTIMISERS)
-        at_least(self, 0, "learning_rate", "weight_decay")
+class HsgOptions(Checked):
+    embedding: Width = 300
+    """The width of a word's embedding in the teacher's encoder."""
+    cross_entropy_weight: NonNegative = field(default=0.01, metadata={"stage": "cross_entropy"})
+    """The weight λ of the state loss in the cross-entropy stage."""
+    self_critical_weight: NonNegative = field(default=0.001, metadata={"stage": "self_critical"})
+    """The weight λ of the state loss in the self-critical stage. With both weights at 0, the teacher only
+    gives the student its first weights, which is HSG's strict control."""
 
 
 @dataclass
-class Schedule:
-    schedule: str = "constant"
-    warmup_epochs: float = 0.0
-    decay_epochs: int = 3
-    decay_factor: float = 0.8
+class Optimisation(Checked):
+    optimiser: Annotated[Named, importable(*OPTIMISERS)] = "adam"
+    """The optimiser is `adam`, `adamw`, `adagrad`, `sgd` or `module:Class`. Its arguments go under its
+    name."""
+    learning_rate: NonNegative = 5e-4
+    """The learning rate at the peak of the schedule."""
+    weight_decay: NonNegative = 0.0
+    """The optimiser's weight decay."""
 
-    def __post_init__(self) -> None:
-        one_of(self, "schedule", "constant", "cosine", "step", "plateau")
-        at_least(self, 0, "warmup_epochs", "decay_factor")
-        at_least(self, 1, "decay_epochs")
+
+@dataclass
+class Schedule(Checked):
+    schedule: Literal["constant", "cosine", "step", "plateau"] = "constant"
+    """After the warm-up, the learning rate's schedule is `constant`, `cosine`, `step` or `plateau`."""
+    warmup_epochs: NonNegative = 0.0
+    """The number of epochs over which the learning rate rises linearly to its peak."""
+    decay_epochs: Count = 3
+    """The `step` schedule lowers the rate after every so many epochs, and `plateau` after so many with no
+    gain."""
+    decay_factor: NonNegative = 0.8
+    """The `step` and `plateau` schedules multiply the rate by this factor each time that they lower it."""
 
 
 @dataclass
 class StageOptions(Optimisation, Schedule):
-    epochs: int = 1
-    batch_size: int = 32
-    patience: int | None = None
+    epochs: CountOrZero = 1
+    """The number of passes over the training images."""
+    batch_size: Count = 32
+    """The number of images in a batch, over all devices, each with all its captions. Images that do not
+    fill a last batch are left out of that epoch."""
+    patience: Count | None = None
+    """The stage stops after this many epochs with no gain. With `null` it never stops early."""
     restval: bool = True
+    """`false` leaves Karpathy's `restval` images out of training."""
     source: str | None = None
-    ema: float = 0.0
-
-    def __post_init__(self) -> None:
-        Optimisation.__post_init__(self)
-        Schedule.__post_init__(self)
-        at_least(self, 0, "epochs")
-        at_least(self, 1, "batch_size", "patience")
-        fraction(self, "ema")
+    """Another run, from which this stage and all before it are [copied](#sharing-a-stage)."""
+    ema: Fraction = 0.0
+    """The decay, such as 0.999, of a moving average of the weights, which is then what is validated and
+    kept. At 0 there is no average."""
 
 
 @dataclass
-class TeacherForcing:
-    label_smoothing: float = 0.0
-    scheduled_sampling: float = 0.0
-    scheduled_sampling_epochs: int = 10
-
-    def __post_init__(self) -> None:
-        fraction(self, "label_smoothing", "scheduled_sampling")
-        at_least(self, 1, "scheduled_sampling_epochs")
+class TeacherForcing(Checked):
+    label_smoothing: Fraction = 0.0
+    """The share of the target's probability that is spread over all words."""
+    scheduled_sampling: Fraction = 0.0
+    """The chance that the model is fed its own word in place of the human's."""
+    scheduled_sampling_epochs: Count = 10
+    """The number of epochs over which that chance rises to its full value."""
 
     def sampling_rate(self, epoch: int) -> float:
         return self.scheduled_sampling * min((epoch + 1) / self.scheduled_sampling_epochs, 1)

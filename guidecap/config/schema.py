@@ -1,53 +1,59 @@
-"""Every setting of an experiment. docs/training.md says what each key means."""
+"""Every setting of an experiment. Each field's docstring becomes its row in docs/training.md."""
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any, Literal, get_args
 
+from pydantic import Field
+
+from datamodules.checks import Checked, Count, CountOrZero, NonNegative, check
 from datamodules.limits import MAX_CAPTION_TOKENS, MAX_CAPTIONS_PER_IMAGE, MAX_WORKERS
 from lightning_modules.catalogue import GUIDES, BuiltInSections
 from lightning_modules.decoding.search import Search
-from lightning_modules.options import (
-    Named,
-    StageOptions,
-    TeacherForcing,
-    at_least,
-    between,
-    importable,
-    one_of,
-)
+from lightning_modules.options import Named, StageOptions, TeacherForcing, importable
 
-SIZES = ("paper", "small", "tiny")
+Size = Literal["paper", "small", "tiny"]
+Share = Annotated[float, Field(gt=0, le=1)]
+BATCHES = "1 or more batches, or a fraction up to 1.0"
+Batches = Annotated[Count | Share | None, BATCHES]
+
+SIZES = get_args(Size)
 REWARDS = {
     "cider": "callbacks.self_critical_cider:cider_reward",
     "bleu": "callbacks.self_critical_cider:bleu_reward",
 }
+RewardName = Annotated[str, importable(*REWARDS)]
 STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "ddp_find_unused_parameters_false")
 
 
 @dataclass
 class CrossEntropyConfig(StageOptions, TeacherForcing):
-    def __post_init__(self) -> None:
-        StageOptions.__post_init__(self)
-        TeacherForcing.__post_init__(self)
+    pass
 
 
 @dataclass
 class SelfCriticalConfig(StageOptions):
-    epochs: int = 0
-    learning_rate: float = 5e-5
-    samples: int = 5
-    baseline: str = "greedy"
+    epochs: CountOrZero = 0
+    """The number of epochs of self-critical training. At 0 the stage is switched off."""
+    learning_rate: NonNegative = 5e-5
+    """The peak learning rate, which is lower by default than in the other stages."""
+    samples: Annotated[int, Field(ge=1, le=MAX_CAPTIONS_PER_IMAGE)] = 5
+    """The number of captions that are sampled for each image. HSG needs two or more."""
+    baseline: Literal["greedy", "mean"] = "greedy"
+    """A sample's reward is compared with that of the `greedy` caption, or with the `mean` of the image's
+    other samples."""
     reward: str | dict[str, float] = "cider"
-    kl: float = 0.0
+    """The reward is `cider`, `bleu` (BLEU-4), [`module:function`](adding-a-method.md#your-own-reward), or a
+    weighted sum such as `{cider: 1, bleu: 0.5}`."""
+    kl: NonNegative = 0.0
+    """The weight of a KL divergence from the captioner as it was when the stage began."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        one_of(self, "baseline", "greedy", "mean")
-        between(self, 2 if self.baseline == "mean" else 1, MAX_CAPTIONS_PER_IMAGE, "samples")
-        at_least(self, 0, "kl")
+        if self.baseline == "mean" and self.samples < 2:
+            raise ValueError(f"samples must be at least 2 for the mean baseline, not {self.samples}")
         for name in self.reward_weights:
-            importable("reward", name, *REWARDS)
+            check("reward", name, RewardName)
         if not any(self.reward_weights.values()) or not all(map(math.isfinite, self.reward_weights.values())):
             raise ValueError(f"reward needs finite weights, not all 0, and has {self.reward}")
 
@@ -57,122 +63,144 @@ class SelfCriticalConfig(StageOptions):
 
 
 @dataclass
-class CaptionsConfig:
-    min_count: int = 5
-    max_length: int = 20
-    tokenizer: str = "words"
-
-    def __post_init__(self) -> None:
-        one_of(self, "tokenizer", "words", "letters")
-        at_least(self, 1, "min_count")
-        between(self, 2, MAX_CAPTION_TOKENS, "max_length")
+class CaptionsConfig(Checked):
+    min_count: Count = 5
+    """A word that the training captions hold fewer times than this becomes `<unk>`."""
+    max_length: Annotated[int, Field(ge=2, le=MAX_CAPTION_TOKENS)] = 20
+    """The most tokens in a caption, counting the end token. A longer caption is cut and has no end token. A
+    preset's length is refused if it would cut more than a quarter of the training captions."""
+    tokenizer: Literal["words", "letters"] = "words"
+    """The tokenizer, `words` or `letters`, decides [which words](data.md#captions) the model learns."""
 
 
 @dataclass
-class LoaderConfig:
-    workers: int | None = None
-    evaluation_batch_size: int = 64
+class LoaderConfig(Checked):
+    workers: Annotated[int, Field(ge=0, le=MAX_WORKERS)] | None = None
+    """The number of processes that load data for each device. By default a GPU has 4 and a CPU has none."""
+    evaluation_batch_size: Count = 64
+    """The number of images that each device validates at once."""
     local_folder: str | None = None
-
-    def __post_init__(self) -> None:
-        between(self, 0, MAX_WORKERS, "workers")
-        at_least(self, 1, "evaluation_batch_size")
+    """A folder to which each node first copies the dataset. `'$TMPDIR'` helps on a slow filesystem."""
 
 
 @dataclass
-class CheckpointConfig:
-    minutes: float = 10.0
-
-    def __post_init__(self) -> None:
-        at_least(self, 0, "minutes")
+class CheckpointConfig(Checked):
+    minutes: NonNegative = 10.0
+    """The time between two saves within an epoch."""
 
 
 @dataclass
-class TrainerConfig:
-    accelerator: str = "auto"
-    devices: int | None = None
-    num_nodes: int | None = None
-    strategy: Named = "auto"
-    precision: str = "auto"
-    max_epochs: int | None = None
-    max_steps: int = -1
-    accumulate_grad_batches: int = 1
-    gradient_clip_val: float | None = None
-    gradient_clip_algorithm: str = "norm"
-    limit_train_batches: int | float | None = None
-    limit_val_batches: int | float | None = None
-    overfit_batches: int | float = 0
-    val_check_interval: int | float | None = None
-    check_val_every_n_epoch: int | None = 1
-    fast_dev_run: int | bool = False
-    logger: Named | None = None
-    callbacks: list[Named] = field(default_factory=list)
-    log_every_n_steps: int = 50
+class TrainerConfig(Checked):
+    accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto"
+    """The kind of device is `cpu` or `cuda`. `auto` takes a GPU if there is one."""
+    devices: Annotated[int, Field(ge=1, le=MAX_WORKERS)] | None = None
+    """The number of devices on each node. By default it is one, or the allocation's
+    [under SLURM](cluster.md). More than one start DDP, with the same recipe and validation."""
+    num_nodes: Count | None = None
+    """The number of nodes. By default it is one, or the allocation's under SLURM."""
+    strategy: Annotated[Named, importable(*STRATEGIES)] = "auto"
+    """The strategy is `auto`, `ddp`, `ddp_find_unused_parameters_true` or `module:Class`."""
+    precision: Literal["auto", "32", "32-true", "bf16-mixed", "16-mixed"] = "auto"
+    """The precision is `32-true`, `bf16-mixed` or `16-mixed`, and losses always stay in fp32. `auto` is
+    bf16 on a GPU that has it, and otherwise 32."""
+    max_epochs: Count | None = None
+    """If it is set, it replaces the epochs of every stage that is switched on."""
+    max_steps: Annotated[Count | Literal[-1], "at least 1, or -1 for no limit"] = -1
+    """Each stage ends after this many optimiser steps. At -1 there is no limit."""
+    accumulate_grad_batches: Count = 1
+    """The number of batches whose gradients make one optimiser step."""
+    gradient_clip_val: NonNegative | None = None
+    """If it is set, gradients are clipped to this size."""
+    gradient_clip_algorithm: Literal["norm", "value"] = "norm"
+    """Gradients are clipped by their `norm`, or each by its `value`."""
+    limit_train_batches: Batches = None
+    """An epoch trains on only this many batches, counted over all devices, or on this fraction of them."""
+    limit_val_batches: Batches = None
+    """A validation reads only this many batches, counted over all devices, or this fraction of them."""
+    overfit_batches: Annotated[CountOrZero | Annotated[float, Field(ge=0, le=1)], BATCHES] = 0
+    """Above 0, every epoch trains on the same few batches: this many, or this fraction of them."""
+    val_check_interval: Batches = None
+    """Validation runs after this many training batches, or after this fraction of an epoch. A stage also
+    validates at its end, so that it has a best checkpoint."""
+    check_val_every_n_epoch: Count | None = 1
+    """Validation runs once in this many epochs. With `null`, `trainer.val_check_interval` counts batches
+    across epochs."""
+    fast_dev_run: Annotated[CountOrZero | bool, "true, false or a number of batches"] = False
+    """`true` runs one batch of every stage, saves nothing and needs no `out`. A number runs that many."""
+    logger: Annotated[Named, importable("tensorboard", "")] | None = None
+    """A further logger, beside W&B and `metrics.csv`, is `tensorboard` (`pip install tensorboard`) or
+    `module:Class`."""
+    callbacks: list[Annotated[Named, importable()]] = field(default_factory=list)
+    """A list of callbacks, each as `module:Class`. Their `state_dict` is saved, so the list cannot change on
+    resume. Every stage gets them, so a name that one monitors must be logged in every stage, unless it has
+    `strict: false`."""
+    log_every_n_steps: Count = 50
+    """Each row of training metrics is the mean of this many steps."""
     deterministic: bool = False
+    """`true` uses only deterministic algorithms, so that a run on a GPU can be repeated exactly."""
     detect_anomaly: bool = False
-    profiler: str | None = None
+    """`true` makes autograd name the operation that produced a NaN, and slows training."""
+    profiler: Literal["simple", "advanced", "pytorch", ""] | None = None
+    """Lightning's `simple`, `advanced` or `pytorch` profiler reports where the time goes."""
 
     def __post_init__(self) -> None:
-        one_of(self, "accelerator", "auto", "cpu", "gpu", "cuda")
-        one_of(self, "precision", "auto", "32", "32-true", "bf16-mixed", "16-mixed")
-        one_of(self, "gradient_clip_algorithm", "norm", "value")
-        if self.profiler:
-            one_of(self, "profiler", "simple", "advanced", "pytorch")
-        at_least(self, 0, "gradient_clip_val")
-        between(self, 1, MAX_WORKERS, "devices")
-        at_least(self, 1, "num_nodes", "max_epochs", "accumulate_grad_batches")
-        at_least(self, 1, "check_val_every_n_epoch", "log_every_n_steps")
-        at_least(self, 0, "fast_dev_run")
-        if self.max_steps != -1:
-            at_least(self, 1, "max_steps")
-        for name in ("limit_train_batches", "limit_val_batches", "overfit_batches", "val_check_interval"):
-            value = getattr(self, name)
-            if value is None or (name == "overfit_batches" and not value):
-                continue
-            if not (value > 0 and (isinstance(value, int) or value <= 1)):
-                raise ValueError(f"{name} must be 1 or more batches, or a fraction up to 1.0, not {value}")
+        super().__post_init__()
         if self.check_val_every_n_epoch is None and not isinstance(self.val_check_interval, int):
             raise ValueError(
                 "check_val_every_n_epoch=null needs a whole number as trainer.val_check_interval"
             )
-        importable("strategy", self.strategy, *STRATEGIES)
-        if self.logger:
-            importable("logger", self.logger, "tensorboard")
-        for callback in self.callbacks:
-            importable("callbacks", callback)
 
 
 @dataclass
-class WandbConfig:
-    mode: str = "auto"
+class WandbConfig(Checked):
+    mode: Literal["auto", "offline", "disabled"] = "auto"
+    """The mode is `offline`, `disabled` or `auto`, which follows `WANDB_MODE` and is otherwise
+    [online when it can be](wandb.md)."""
     project: str | None = None
+    """The project is by default `WANDB_PROJECT`, or else `guidecap`."""
     entity: str | None = None
+    """The user or team is by default `WANDB_ENTITY`, or else your account."""
     name: str | None = None
+    """The run's name is by default `WANDB_NAME`, or else the name of its folder."""
     group: str | None = None
+    """The group that the run belongs to. In a study it is the study's name."""
     tags: list[str] = field(default_factory=list)
-    samples: int = 8
+    """These tags, separated by commas, are added to those for the method and the size."""
+    samples: CountOrZero = 8
+    """The number of images in the table of captions, which holds at most one validation batch."""
     checkpoints: bool = False
-
-    def __post_init__(self) -> None:
-        one_of(self, "mode", "auto", "offline", "disabled")
-        at_least(self, 0, "samples")
+    """`true` uploads each stage's `best.ckpt` as the artifact `RUN_ID-STAGE`."""
 
 
 @dataclass
-class Config(BuiltInSections):
+class Config(BuiltInSections, Checked):
     """A user's method gets a subclass, which also has the sections and stages that it declares."""
 
     method: str = ""
-    size: str = "paper"
-    seed: int = 0
+    """The method is a preset's name, or `module:Class` for [your own](adding-a-method.md), whose arguments
+    go under `options`."""
+    size: Size = "paper"
+    """The [size](#presets-and-sizes) of the recipe is `paper`, `small` or `tiny`."""
+    seed: Annotated[int, Field(ge=0, le=2**32 - 1)] = 0
+    """The seed sets the first weights, the order of the data, dropout and sampling."""
     data: str = ""
+    """The dataset folder, as `guidecap prepare` wrote it."""
     out: str = ""
+    """The run folder. Its name may hold any key, as in `runs/{method}-{seed}`. It may also hold `{id}`, which
+    is a [sweep](wandb.md#sweeps)'s id for the trial, or else a digest of the settings."""
     init: str | None = None
+    """A [trained model to start from](#starting-from-a-trained-model)."""
     trust_code: bool = False
+    """`true` lets an export that is given as `init` import the class that it names."""
     until: str | None = None
+    """The run stops after this stage. The same command without `until` goes on from there."""
     compile: bool = False
+    """`true` fuses each word's element-wise work with `torch.compile`."""
     cuda_graphs: bool = False
-    guides: list[Named] = field(default_factory=list)
+    """`true` [replays each step](speed.md#on-a-gpu) as one CUDA graph."""
+    guides: list[Annotated[Named, importable(*GUIDES)]] = field(default_factory=list)
+    """A list of the guides that are added to the method. Each is a built-in name or `module:Class`, with any
+    arguments under it."""
     captions: CaptionsConfig = field(default_factory=CaptionsConfig)
     options: dict[str, Any] = field(default_factory=dict)
     cross_entropy: CrossEntropyConfig = field(default_factory=CrossEntropyConfig)
@@ -183,13 +211,6 @@ class Config(BuiltInSections):
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
     given: frozenset[str] = field(default=frozenset(), compare=False)  # the keys that no preset supplied
-
-    def __post_init__(self) -> None:
-        one_of(self, "size", *SIZES)
-        for guide in self.guides:
-            importable("guides", guide, *GUIDES)
-        if not 0 <= self.seed < 2**32:
-            raise ValueError(f"seed must be from 0 to {2**32 - 1}, not {self.seed}")
 
     def stage(self, name: str) -> StageOptions:
         return getattr(self, name)

@@ -2,20 +2,19 @@
 
 import re
 from contextlib import suppress
-from enum import EnumType
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin
 
 import yaml
 
+from datamodules.checks import choices_of, expected
 from datamodules.io.paths import user_path
 from datamodules.io.text_files import read_text
 from guidecap.errors import ExperimentError
 from lightning_modules.arguments import as_type, to_plain
 from lightning_modules.options import Named
 
-EXPECTED = {int: "a whole number", float: "a number", bool: "true or false", str: "text", list: "a list"}
 TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 NAMED_KEYS = ("optimiser", "strategy", "logger", "callbacks")  # Each may have a class's arguments under it.
 
@@ -111,29 +110,21 @@ def from_command_line(key: str, text: str, kind: Any) -> Any:
 
 def typed(value: Any, kind: Any, key: str = "") -> Any:
     """Raises ValueError, with what was expected."""
-    choices = _choices(kind)
+    choices = choices_of(kind)
     try:
         has_arguments = _is_named(key) and isinstance(value, dict | list)  # `_Loader` has typed those.
         return to_plain(as_type(kind, value if has_arguments else _read(value, choices - {NoneType})))
     except (ValueError, OverflowError) as error:
-        plain = {get_origin(choice) or choice for choice in choices} - ({int} if float in choices else set())
-        expected = (
-            [text for each, text in EXPECTED.items() if each in plain] or _listed(choices) or [str(kind)]
-        )
-        expected += ["names with a number for each"] * (dict[str, float] in choices)
-        named = kind in (Named, Named | None, list[Named])
-        raise ValueError("a name, with any arguments under it" if named else " or ".join(expected)) from error
+        if kind in (Named, Named | None, list[Named]):
+            raise ValueError("a name, with any arguments under it") from error
+        words = [expected(kind).replace("True or False", "true or false")] if kind != dict[str, float] else []
+        words += ["names with a number for each"] * (dict[str, float] in choices)
+        raise ValueError(" or ".join(words)) from error
 
 
-def _choices(kind: Any) -> set[Any]:
-    return set(get_args(kind)) if get_origin(kind) in (Union, UnionType) else {kind}
-
-
-def _listed(choices: set[Any]) -> list[str]:
-    values = [each for choice in choices if get_origin(choice) is Literal for each in get_args(choice)]
-    enums: list[Any] = [choice for choice in choices if isinstance(choice, EnumType)]
-    values += [each.value for enum in enums for each in enum]
-    return list(map(as_text, values))
+def _is_text(kind: Any) -> bool:
+    is_choice = get_origin(kind) is Literal and all(isinstance(each, str) for each in get_args(kind))
+    return is_choice or kind in (str, Path)
 
 
 def _read(value: Any, choices: set[Any]) -> Any:
@@ -141,14 +132,14 @@ def _read(value: Any, choices: set[Any]) -> Any:
         return _numbers_within(value)
     if Path in choices and isinstance(value, str | Path):
         return str(user_path(value))
-    if choices <= {str, Path}:
+    if all(map(_is_text, choices)):
         return as_text(value) if isinstance(value, int | float | Path) else value
     if lists := [choice for choice in choices if get_origin(choice) in (list, tuple) and get_args(choice)]:
         item = get_args(lists[0])[0]
         items = (
             [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
         )
-        return [_read(each, _choices(item)) for each in items] if isinstance(items, list) else items
+        return [_read(each, choices_of(item)) for each in items] if isinstance(items, list) else items
     if not choices & {int, float, bool}:
         return _numbers_within(value)
     number = literal(value) if isinstance(value, str) else value

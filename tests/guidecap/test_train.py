@@ -43,7 +43,7 @@ def test_help_does_not_import_torch():
         (["fc", "seed=one"], "seed must be a whole number, not 'one'"),
         (["fc", "seed"], "Write settings as key=value"),
         (["fc", "size=huge"], "size must be one of paper, small, tiny"),
-        (["fc", "model.dropout=1"], "model.dropout must be at least 0 and below 1"),
+        (["fc", "model.dropout=1"], "model.dropout must be below 1, not 1.0"),
         (["fc", "cross_entropy.learning_rate=nan"], "cross_entropy.learning_rate must be"),
         (["fc", "trainer.precision=fp8"], "trainer.precision must be one of"),
         (["fc", "trainer.num_nodes=2"], "would wait for ever"),

@@ -87,3 +87,9 @@ def test_the_manual_has_every_key():
     stage = re.compile(r"^(attributes|teacher|transformation|cross_entropy|self_critical)\.")
     documented = set(re.findall(r"`([\w.]+)`", manual))
     assert [key for key in key_types() if not {key, stage.sub("STAGE.", key)} & documented] == []
+
+
+def test_a_choice_that_looks_like_a_number_is_text(tmp_path):
+    (tmp_path / "mine.yaml").write_text("preset: fc\ntrainer: {precision: 32}")
+    for config in (resolve(str(tmp_path / "mine.yaml")), resolve("fc", ["trainer.precision=32"])):
+        assert config.trainer.precision == "32"
