@@ -1,5 +1,6 @@
 """From a preset or a YAML file, and key=value settings, to one checked config."""
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from guidecap.config.built_in import PRESETS, preset_names
 from guidecap.config.declarations import check_method_name
 from guidecap.config.keys import Flat, build_config, checked, flatten, parse_overrides, split_overrides
 from guidecap.config.methods import check_method
-from guidecap.config.schema import SIZES, Config
+from guidecap.config.schema import SIZES, CaptionsConfig, Config
 from guidecap.config.suggestions import nearest
 from guidecap.config.values import read_yaml
 from guidecap.errors import ExperimentError
@@ -54,6 +55,9 @@ def layered(recipe: str, overrides: Iterable[str] | Flat = ()) -> Config:
         if isinstance(overrides, dict)
         else parse_overrides(overrides, method)
     )
+    if str(own.get("captions.tokenizer")).startswith("hf:"):  # A preset's length was chosen for whole words.
+        words = values.get("captions.max_length", CaptionsConfig.max_length)
+        values["captions.max_length"] = math.ceil(1.5 * words)
     return build_config(values | own, given=own)
 
 

@@ -65,12 +65,16 @@ class SelfCriticalConfig(StageOptions):
 @dataclass
 class CaptionsConfig(Checked):
     min_count: Count = 5
-    """A word that the training captions hold fewer times than this becomes `<unk>`."""
+    """A word that occurs less often than this in training becomes `<unk>`. An `hf:` tokenizer keeps every
+    piece that training uses."""
     max_length: Annotated[int, Field(ge=2, le=MAX_CAPTION_TOKENS)] = 20
     """The most tokens in a caption, counting the end token. A longer caption is cut and has no end token. A
-    preset's length is refused if it would cut more than a quarter of the training captions."""
-    tokenizer: Literal["words", "letters"] = "words"
-    """The tokenizer, `words` or `letters`, decides [which words](data.md#captions) the model learns."""
+    preset's length is refused if it would cut more than a quarter of the training captions. With an `hf:`
+    tokenizer, a preset's length is raised by half."""
+    tokenizer: Annotated[str, Field(pattern="^(words|letters|hf:.+)$"), "words, letters or hf:NAME"] = "words"
+    """How captions [become tokens](data.md#captions). `words` are the scorer's tokens, and `letters` are
+    lower-case words with no digits. `hf:NAME` is the tokenizer of a Hugging Face model or a folder, such as
+    `hf:openai-community/gpt2`, which keeps case and punctuation."""
 
 
 @dataclass
@@ -201,6 +205,9 @@ class Config(BuiltInSections, Checked):
     guides: list[Annotated[Named, importable(*GUIDES)]] = field(default_factory=list)
     """A list of the guides that are added to the method. Each is a built-in name or `module:Class`, with any
     arguments under it."""
+    datamodule: Annotated[str, importable()] | None = None
+    """Your own subclass of `KarpathyDataModule`, as `module:Class`. It serves training, evaluation, diagnosis
+    and reports."""
     captions: CaptionsConfig = field(default_factory=CaptionsConfig)
     options: dict[str, Any] = field(default_factory=dict)
     cross_entropy: CrossEntropyConfig = field(default_factory=CrossEntropyConfig)

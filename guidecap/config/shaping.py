@@ -23,6 +23,7 @@ TRAINER = (
     ),
     *("trainer.overfit_batches", "trainer.*val_check*", "trainer.check_val_*", "trainer.callbacks"),
 )
+FOR_EVERY_STAGE = ("init", "datamodule", "captions", "trainer")
 FOR_EVERY_METHOD = ("captions", "search", "loader", "checkpoint", "trainer", "wandb")
 
 
@@ -39,7 +40,7 @@ def stages_reading(key: str, method: str, stages: Sequence[str]) -> list[str]:
         stage
         for stage in stages
         if stage not in metadata.get("not_in", ())
-        and (stage not in apart or key in apart[stage] or section in ("init", "captions", "trainer"))
+        and (stage not in apart or key in apart[stage] or section in FOR_EVERY_STAGE)
     ]
 
 
@@ -59,6 +60,8 @@ def _is_switched_off(key: str, config: Config) -> bool:
     section, _, name = key.partition(".")
     if name in ("decay_factor", "decay_epochs") and section in method_class(config.method).stages:
         return config.stage(section).schedule not in ("step", "plateau")
+    if key == "captions.min_count":
+        return config.captions.tokenizer.startswith("hf:")
     return (key == "model.lstm_init_range" and config.model.init_range is not None) or (
         key == "search.length_penalty" and config.search.beam == 1
     )
@@ -75,7 +78,8 @@ def shaping_settings(config: Config) -> Flat:
     """Leaves out paths, devices, logging, and whatever the method never reads."""
     stages, borrowed = stages_of(config), borrowed_stages(config)
     sections = ["captions", "options", *sections_of(method_class(config.method)), *stages[len(borrowed) :]]
-    patterns = ["method", "seed", "init", "guides", *TRAINER, *(f"{section}.*" for section in sections)]
+    patterns = ["method", "seed", "init", "guides", "datamodule", *TRAINER]
+    patterns += [f"{section}.*" for section in sections]
     patterns += [f"{stage}.source" for stage in borrowed]
     values = flat_config(config) | {f"{stage}.epochs": config.epochs(stage) for stage in stages}
     return _recorded(read_in(matching(values, patterns), config.method, stages), config)
