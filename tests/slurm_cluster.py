@@ -91,8 +91,9 @@ class Cluster:
         )
         assert self._daemons.stdout.readline() == "started\n"
         self._enter = ["nsenter", f"--net=/proc/{self._daemons.pid}/ns/net"]
-        for name in ("sbatch", "scancel"):  # What `guidecap submit` calls from outside.
-            (folder / name).write_text(f'#!/bin/sh\nexec {" ".join(self._enter)} {shutil.which(name)} "$@"\n')
+        for name in ("sbatch", "scancel", "squeue"):  # What `guidecap submit` calls. A job is already inside.
+            enter = f'[ "$SLURM_JOB_ID" ] || set -- {" ".join(self._enter)} "$@"'
+            (folder / name).write_text(f'#!/bin/sh\nset -- {shutil.which(name)} "$@"\n{enter}\nexec "$@"\n')
             (folder / name).chmod(0o755)
         self.wait_for(lambda: self.run("sinfo", "--noheader", "--format=%T").split() == ["idle"])
         return self

@@ -10,7 +10,7 @@ from guidecap.errors import ExperimentError
 from guidecap.runs.model_sources import HUB
 
 if TYPE_CHECKING:
-    from guidecap.slurm.jobs import SlurmJob
+    from guidecap.slurm.job import SlurmJob
     from guidecap.slurm.resources import Resources
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ def submit(
         log.info("Saved %s.", cluster.save_profile(save_profile, values))
     if save_profile and not command:
         return
-    jobs = _jobs(context, command or [], resources, shards, trials, runs_per_gpu or 0, bool(after))
+    jobs = _jobs(context, command or [], resources, shards, trials, runs_per_gpu or 0, after or [])
 
     from guidecap.slurm.submission import preview, submit_jobs
 
@@ -110,7 +110,7 @@ def _jobs(
     shards: int,
     trials: int,
     runs_per_gpu: int,
-    data_is_due: bool,
+    after: list[int],
 ) -> list["SlurmJob"]:
     if not command or command[0] not in COMMANDS:
         raise ExperimentError(
@@ -130,15 +130,15 @@ def _jobs(
     if name == "agent":
         return jobs.agent_jobs(command, resources, trials, runs_per_gpu)
     if name == "train":
-        return jobs.train_jobs(command, resources, data_is_due)
+        return jobs.train_jobs(command, resources, after)
     if name == "study":
         arguments = [name, given["name"], *(given["settings"] or ())]
         arguments += [f"metrics={given['metrics']}"] if given["metrics"] else []
         if given["jobs"]:
             log.warning("--jobs does nothing in a submitted study. Put --runs-per-gpu before `study`.")
-        return jobs.study_jobs(arguments, resources, data_is_due, given["tables_only"], runs_per_gpu)
+        return jobs.study_jobs(arguments, resources, after, given["tables_only"], runs_per_gpu)
     inputs = given["runs"] if name == "evaluate" else [*given["captions"], *(given["features"] or ())]
-    for path in [] if data_is_due else filter(None, [*inputs, given.get("images")]):
+    for path in [] if after else filter(None, [*inputs, given.get("images")]):
         if not str(path).startswith(HUB):
             user_path(path).stat()  # Raises if it is missing.
     if name == "prepare":

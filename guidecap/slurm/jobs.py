@@ -1,12 +1,11 @@
 """The SLURM jobs for a guidecap command, after checking all that can be checked before the queue."""
 
 import logging
-import math
 import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from datamodules.errors import DataError
@@ -22,10 +21,12 @@ from guidecap.runs.claiming import stages_to_do
 from guidecap.runs.earlier_defaults import with_its_folder
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.model_sources import HUB, is_export
+from guidecap.slurm.job import SlurmJob, Task
+from guidecap.slurm.queued import Claim, Queue
 from guidecap.slurm.resources import Resources
+from guidecap.slurm.study_arrays import StudyArrays
 from guidecap.studies.plan import plan_study
 from guidecap.studies.results import check_held_out
-from guidecap.studies.study import Job as StudyRun
 from guidecap.training.launch.devices import check_counts
 from guidecap.training.plan import check_length
 from lightning_modules.options import StageOptions
@@ -35,108 +36,45 @@ log = logging.getLogger(__name__)
 IMAGES_THAT_BUSY_A_GPU = 16
 
 
-@dataclass
-class Task:
-    name: str
-    command: list[str]  # guidecap's arguments, run by every process of the job
-    afterwards: list[list[str]] = field(default_factory=list)  # each run by one process
-
-
-@dataclass
-class SlurmJob:
-    """One sbatch script: a job array if its tasks need several allocations."""
-
-    name: str
-    tasks: list[Task]
-    resources: Resources
-    logs: Path
-    paths: list[Path]  # what a container must see
-    needs: tuple["SlurmJob", int] | None = None  # starts once that job's task has succeeded
-    follows: list["SlurmJob"] = field(default_factory=list)  # starts once these have ended, however they did
-    runs_per_gpu: int = (
-        0  # With 0, a task has the whole allocation. Otherwise it is one process among several.
-    )
-
-    def __post_init__(self) -> None:
-        if self.runs_per_gpu:  # No GPU stands idle beside a few runs.
-            gpus = min(self.resources.gpus, math.ceil(len(self.tasks) / self.runs_per_gpu))
-            self.resources = replace(self.resources, gpus=gpus, tasks=None if gpus else self.resources.tasks)
-
-    @property
-    def groups(self) -> list[list[Task]]:
-        """The tasks that share each allocation."""
-        size = self.runs_per_gpu * self.resources.tasks_per_node or 1
-        return [self.tasks[start : start + size] for start in range(0, len(self.tasks), size)]
-
-    @property
-    def cpus_per_task(self) -> int:
-        return self.resources.cpus * len(self.groups[0])
-
-    @property
-    def is_array(self) -> bool:
-        return len(self.groups) > 1
-
-    @property
-    def is_sweep(self) -> bool:
-        return self.tasks[0].command[0] == "agent"
-
-
-def train_jobs(arguments: list[str], resources: Resources, data_is_due: bool) -> list[SlurmJob]:
-    """`data_is_due`: an earlier job may be making the dataset."""
+def train_jobs(arguments: list[str], resources: Resources, after: Sequence[int]) -> list[SlurmJob]:
+    """One of the jobs that it comes `after` may be making the dataset."""
     config = resolve(arguments[1], arguments[2:])
     if not (config.data and config.out):
         raise ExperimentError("data= or out= is missing. Write `train PRESET data=DATASET out=RUN`.")
     config = with_its_folder(config)
     out = _absolute(config.out)
-    if not _Checker(resources, data_is_due).has_work(config):
+    if not _Checker(resources, bool(after)).has_work(config):
         log.info("%s is finished: there is nothing to submit.", out)
         return []
-    return [
-        SlurmJob(
-            out.name, [Task(out.name, arguments)], resources, out, [out, *_inputs(config.data, arguments)]
-        )
-    ]
+    claim = Claim.of(out, config)
+    if number := Queue([out], after).job_for(claim):
+        log.info("%s is already queued as job %s: there is nothing to submit.", out, number)
+        return []
+    task = Task(out.name, arguments, claim=claim)
+    return [SlurmJob(out.name, [task], resources, out, [out, *_inputs(config.data, arguments)])]
 
 
 def study_jobs(
-    arguments: list[str], resources: Resources, data_is_due: bool, tables_only: bool, runs_per_gpu: int = 0
+    arguments: list[str], resources: Resources, after: Sequence[int], tables_only: bool, runs_per_gpu: int = 0
 ) -> list[SlurmJob]:
     """The shared stages, then an array of runs for each of them, then the table."""
     each_run = _one_process(resources) if runs_per_gpu else resources
-    study, checker = plan_study(arguments[1], arguments[2:]), _Checker(each_run, data_is_due)
+    study, checker = plan_study(arguments[1], arguments[2:]), _Checker(each_run, bool(after))
     logs, paths = study.out / "slurm", [study.out, study.records or study.out, *_named_paths(arguments)]
     for data, recipe in dict.fromkeys(
         (run.config.data, run.train[1]) for run in (*study.shared, *study.runs)
     ):
         paths += _inputs(data, ["train", recipe])
-    to_do = set() if tables_only else set(study.to_do(checker.has_work))
+    to_do = [] if tables_only else study.to_do(checker.has_work)
     if to_do:
         check_held_out(study)
-    shared, runs = ([run for run in each if run in to_do] for each in (study.shared, study.runs))
-
-    def array(
-        label: str, members: Sequence[StudyRun], needs: tuple[SlurmJob, int] | None = None
-    ) -> list[SlurmJob]:
-        tasks = [Task(run.name, run.train, run.evaluations) for run in members]
-        # Shared stages keep a job each, so that one's failure does not cancel the runs that need another.
-        asked, packed = (each_run, 0) if members is shared else (resources, runs_per_gpu)
-        name = f"{study.name}-{label}"
-        return [SlurmJob(name, tasks, asked, logs, paths, needs=needs, runs_per_gpu=packed)] if tasks else []
-
-    waiting: dict[Path | None, list[StudyRun]] = {None: [], **{source.out: [] for source in shared}}
-    for run in runs:
-        waiting.get(run.needs, waiting[None]).append(run)
-    jobs = array("shared", shared)
-    for index, source in enumerate(shared):
-        jobs += array(source.out.name, waiting[source.out], (jobs[0], index))
-    jobs += array("runs", waiting[None])
+    arrays = StudyArrays(study, to_do, Queue((run.out for run in to_do), after), logs, paths)
+    jobs = arrays.jobs(each_run, resources, runs_per_gpu)
     table = Task("table", [*arguments, "--tables-only"])
-    # A run is scored in its own job, so only an ensemble leaves the table any decoding to do.
-    decodes = any(len(entry.jobs) > 1 for row in study.entries for entry in row)
-    return [
-        *jobs,
-        SlurmJob(f"{study.name}-table", [table], _one_process(resources, decodes), logs, paths, follows=jobs),
-    ]
+    # A run is scored in its own job, unless another study queued it. Ensembles are left to the table.
+    decodes = bool(arrays.earlier) or any(len(entry.jobs) > 1 for row in study.entries for entry in row)
+    asked, follows = _one_process(resources, decodes), [*jobs, *arrays.earlier]
+    return [*jobs, SlurmJob(f"{study.name}-table", [table], asked, logs, paths, follows=list(follows))]
 
 
 def agent_jobs(arguments: list[str], resources: Resources, trials: int, runs_per_gpu: int) -> list[SlurmJob]:

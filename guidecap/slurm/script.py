@@ -14,7 +14,7 @@ from callbacks.preemption import TRY_AGAIN
 from guidecap.errors import ExperimentError
 from guidecap.runs.provenance import SUBMITTED_CODE, code_version
 from guidecap.slurm.binds import PATH_VARIABLES, binds_for
-from guidecap.slurm.jobs import SlurmJob
+from guidecap.slurm.job import SlurmJob
 
 TEMPLATE = Path(__file__).with_name("job.sbatch.jinja")
 LINE_WIDTH = 90

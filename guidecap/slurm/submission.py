@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from datamodules.io.atomic import write_text
 from guidecap.errors import ExperimentError
-from guidecap.slurm.jobs import SlurmJob
+from guidecap.slurm.job import SlurmJob
 from guidecap.slurm.script import file_stem, write_script
 
 log = logging.getLogger(__name__)
@@ -57,6 +57,9 @@ def submit_jobs(jobs: Sequence[SlurmJob], after: Sequence[int]) -> list[str]:
             numbers[job.name] = number = _sbatch(job, script)
             stem = job.logs / f"{file_stem(job)}-{number}"
             write_text(stem.with_name(f"{stem.name}.sbatch"), script)
+            for index, group in enumerate(job.groups):
+                for claim in filter(None, (task.claim for task in group)):
+                    claim.write(f"{number}_{index}" if job.is_array else number, file_stem(job))
             tasks, logs = (f" ({len(job.groups)} tasks)", "_*.log") if job.is_array else ("", ".log")
             log.info("Submitted %s as job %s%s. Log: %s%s", job.name, number, tasks, stem, logs)
     except BaseException:
@@ -69,12 +72,14 @@ def submit_jobs(jobs: Sequence[SlurmJob], after: Sequence[int]) -> list[str]:
 
 
 def _dependencies(job: SlurmJob, numbers: dict[str, str], after: Sequence[int]) -> list[str]:
-    if job.needs:
+    if isinstance(job.needs, tuple):
         source, task = job.needs
         return [f"afterok:{numbers[source.name]}" + (f"_{task}" if source.is_array else "")]
-    if job.follows:
-        return [":".join(["afterany", *(numbers[each.name] for each in job.follows)])]
-    return [f"afterok:{number}" for number in after]
+    ended = [each if isinstance(each, str) else numbers[each.name] for each in job.follows]
+    # One that follows a job of this submission comes `after` the same jobs as that.
+    first = all(isinstance(each, str) for each in job.follows)
+    succeeded = [*(after if first else ()), *filter(None, [job.needs])]
+    return [*(f"afterok:{number}" for number in succeeded), *[":".join(["afterany", *ended])] * bool(ended)]
 
 
 def _outranking_variables(script: str) -> set[str]:

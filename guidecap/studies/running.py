@@ -10,11 +10,10 @@ from pathlib import Path
 
 from callbacks.preemption import CTRL_C, TRY_AGAIN, Interrupted, Preemption
 from datamodules.dataset import Dataset
-from guidecap.config.keys import as_overrides
 from guidecap.runs.claiming import stages_to_do
 from guidecap.runs.folder import RunFolder
 from guidecap.studies.slots import Slots
-from guidecap.studies.study import TWIN_SOURCE, TWIN_STAGE, Job, Study
+from guidecap.studies.study import Job, Study
 from guidecap.training.launch.parent_watch import for_children
 
 log = logging.getLogger(__name__)
@@ -58,7 +57,8 @@ def run_jobs(study: Study, to_do: list[Job], at_once: int | None = None) -> list
                     failed[job.out] = job.name
                     slots.release(place)
                 else:
-                    child = _start([*job.train, *_from_twin(study, job)], slots.environment(place))
+                    twin = _finished_twin(study, job)
+                    child = _start((job.taking_from(twin) if twin else job).train, slots.environment(place))
                     running[job.out], taken[job.out] = (job, child), place
                 continue
             time.sleep(POLL_SECONDS)
@@ -78,16 +78,12 @@ def run_jobs(study: Study, to_do: list[Job], at_once: int | None = None) -> list
     return list(failed.values())
 
 
-def _from_twin(study: Study, job: Job) -> list[str]:
-    for twin in (RunFolder(each.out) for each in study.twins(job)):
-        summary = twin.summary(TWIN_STAGE)
-        if summary and not summary.source and twin.finished(TWIN_STAGE) and twin.best(TWIN_STAGE).exists():
-            return as_overrides({TWIN_SOURCE: str(twin.path)})
-    return []
+def _finished_twin(study: Study, job: Job) -> Job | None:
+    return next((twin for twin in study.twins(job) if twin.has_trained_beginning), None)
 
 
 def _awaits_twin(study: Study, job: Job, running: Container[Path]) -> bool:
-    return any(twin.out in running for twin in study.twins(job)) and not _from_twin(study, job)
+    return any(twin.out in running for twin in study.twins(job)) and not _finished_twin(study, job)
 
 
 def _start(arguments: list[str], environment: dict[str, str]) -> subprocess.Popen:

@@ -1,12 +1,12 @@
 """A planned study: its jobs, the entries that they give each row, and which of them are still to do."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from guidecap.config.keys import Flat
+from guidecap.config.keys import Flat, as_overrides, overridden
 from guidecap.config.methods import stages_of
 from guidecap.config.schema import Config
 from guidecap.config.shaping import borrowed_stages, settings_until
@@ -37,6 +37,19 @@ class Job:
         if TWIN_STAGE not in stages_of(self.config)[:-1] or TWIN_STAGE in borrowed_stages(self.config):
             return None
         return settings_until(self.config, TWIN_STAGE) | {"seed": self.config.seed}
+
+    @property
+    def has_trained_beginning(self) -> bool:
+        folder = RunFolder(self.out)
+        own = (summary := folder.summary(TWIN_STAGE)) and not summary.source
+        return bool(own and folder.finished(TWIN_STAGE) and folder.best(TWIN_STAGE).exists())
+
+    def given(self, settings: Flat) -> "Job":
+        train = [*self.train, *as_overrides(settings)]
+        return replace(self, train=train, config=overridden(self.config, settings))
+
+    def taking_from(self, twin: "Job") -> "Job":
+        return self.given({TWIN_SOURCE: str(twin.out)})
 
 
 @dataclass
@@ -98,6 +111,17 @@ class Study:
         if not (self.file.share and job.beginning) or RunFolder.holds_run(job.out):
             return []
         return [other for other in self.runs if other is not job and other.beginning == job.beginning]
+
+    def lenders(self, to_do: list[Job]) -> dict[Job, Job]:
+        """The twin that each job will take its cross-entropy stage from, if nothing fails."""
+        due, lenders = set(to_do), dict[Job, Job]()
+        for job in to_do:
+            if job not in lenders and job not in self.shared and (twins := self.twins(job)):
+                waiting = [each for each in (job, *twins) if each in due]
+                begun = [each for each in waiting if RunFolder.holds_run(each.out)]
+                lender = next((each for each in twins if each.has_trained_beginning), [*begun, job][0])
+                lenders |= dict.fromkeys((each for each in waiting if each not in begun), lender)
+        return {job: lender for job, lender in lenders.items() if job is not lender}
 
     def record_of(self, entry: Entry) -> ResultRecord | None:
         """Refuses a record of anything else, unless its runs are there to replace it."""

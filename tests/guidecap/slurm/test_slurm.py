@@ -180,6 +180,55 @@ def test_a_study_is_shared_stages_then_arrays_then_the_table(submit, quick):
         subprocess.run(["shellcheck", "-"], input=scripts[1], text=True, check=True)
 
 
+@pytest.fixture
+def queue(programs):
+    """A SLURM that numbers its jobs from 1 and keeps them waiting, as the lines of the file `queue`."""
+    programs(
+        sbatch=r"""number=$(($(cat count 2>/dev/null) + 1)); echo $number | tee count; cat >script-$number
+name=$(sed -n 's/^#SBATCH --job-name=//p' script-$number)
+for task in "" $(seq -f _%g 0 9); do echo $number$task $name PENDING >>queue; done""",
+        squeue="cat queue",
+    )
+    return lambda number: Path(f"script-{number}").read_text()
+
+
+def test_twins_share_their_cross_entropy_stage_as_they_do_locally(submit, queue, guidecap, quick, tmp_path):
+    submit("study", "fc", *quick, "out=out", "seeds=0,1", "self_critical.learning_rate=1e-4,2e-4")
+    assert queue(1).count("until=cross_entropy") == 2 and "evaluate" not in queue(1)
+    for seed in (0, 1):
+        script, lender = queue(2 + seed), f"out/runs/fc,self_critical.learning_rate=0.0001/seed-{seed}"
+        assert f"--dependency=afterok:1_{seed}" in directives(script)
+        assert re.findall(r"cross_entropy.source=(\S+)", script) == [str(tmp_path / lender)]
+
+    Path("queue").write_text("")
+    guidecap("train", "fc", *quick, f"out={lender}", "seed=1", "until=cross_entropy")
+    script = submit(
+        "--dry-run", "study", "fc", *quick, "out=out", "seeds=1", "self_critical.learning_rate=1e-4,2e-4"
+    ).out
+    assert "until=" not in script and "afterok" not in script and script.count("cross_entropy.source=") == 1
+
+
+def test_a_run_that_is_queued_is_not_queued_again(submit, queue, quick):
+    study = [*quick, "out=out", "seeds=0"]
+    assert submit("study", "ltg-soft-attention,soft-attention", *study).out == "4\n"
+    outcome = submit("study", "lstm-a5,soft-attention", *study)
+    assert outcome.out == "6\n" and "not submitted again: 2 runs, in job 1, 3" in outcome.err
+    assert "train lstm-a5" in queue(5) and "--dependency=afterok:1" in directives(queue(5))
+    assert "--dependency=afterany:5:1:3" in directives(queue(6))
+
+    run = ["train", "soft-attention", *quick, "out=out/runs/soft-attention/seed-0"]
+    assert "already queued as job 3" in submit(*run).err
+    assert "model.hidden: 16 there, 8 here" in submit(*run, "model.hidden=8").err
+    assert "step 1 1 train" in submit("--dry-run", "--after", 3, *run).out
+    shutil.copytree("out", "copy")
+    assert "step 1 1 train" in submit("--dry-run", *run, "out=copy/runs/soft-attention/seed-0").out
+    for lines in ("", "3 another-job PENDING", Path("queue").read_text().replace("PENDING", "COMPLETING")):
+        Path("queue").write_text(lines)
+        assert "step 1 1 train" in submit("--dry-run", *run).out
+    Path("queue").unlink()
+    assert "squeue could not say" in submit(*run).err
+
+
 def test_a_finished_run_is_not_submitted_but_can_be_evaluated(submit, trained, quick):
     outcome = submit("train", "fc", *quick, f"out={trained('fc')}")
     assert (outcome.code, outcome.out) == (0, "") and "nothing to submit" in outcome.err

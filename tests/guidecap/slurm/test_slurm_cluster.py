@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -215,6 +216,21 @@ def test_a_failed_teacher_stops_only_its_students(cluster, submit, calls, quick)
     trained = sorted(call.split()[1] for call in calls() if call.startswith("train"))
     assert trained == ["fc", "fc-hsg", "updown-hsg", "updown-hsg"]
     assert "--tables-only" in calls()[-1]
+
+
+def test_a_second_study_waits_for_the_runs_that_the_first_has_queued(cluster, submit, calls, quick):
+    Path("hold").write_text("until=transformation")
+    study = ["study", "fc-hsg", *quick, "out=study"]
+    submit(*study, "self_critical.learning_rate=1e-4,2e-4")
+    cluster.wait_for(Path("waiting").exists, "1")
+    submit(*study, "self_critical.learning_rate=1e-4,2e-4,4e-4")
+    cluster.run("scancel", "--signal=USR1", "1")  # It goes on when it is requeued.
+    assert set(cluster.drain().values()) == {"COMPLETED"}
+    trainings = [call for call in calls() if call.startswith("train")]
+    kinds = [re.search(r"until=\w+|cross_entropy.source|$", call)[0] for call in trainings]
+    assert kinds[:3] == ["until=transformation", "until=transformation", "until=cross_entropy"]
+    assert sorted(kinds[3:]) == ["", "cross_entropy.source", "cross_entropy.source"]
+    assert sum("--tables-only" in call for call in calls()) == 2 and "--tables-only" in calls()[-1]
 
 
 def test_slurms_refusal_is_passed_on(cluster, guidecap, quick):
