@@ -2,13 +2,12 @@
 
 import csv
 import io
-import re
+from collections.abc import Sequence
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from datamodules.io.atomic import write_text
-from datamodules.io.text_files import read_text
 from guidecap.errors import ExperimentError
 
 Row = dict[str, Any]
@@ -17,32 +16,28 @@ PLACE = ("stage", "epoch", "step", "stage_step")
 
 
 def read_metrics(path: Path) -> list[Row]:
-    """Rows without their empty cells, also after a spreadsheet has saved the file again."""
-    text = read_text(path) if path.exists() else ""
+    """Rows without their empty cells."""
+    text = path.read_text("utf-8-sig", errors="replace") if path.exists() else ""
     lines = text.splitlines()
-    top = next((number for number, line in enumerate(lines) if "stage_step" in line), 0)
-    reader = csv.DictReader(lines[top:], delimiter=max(",;\t", key="".join(lines[top : top + 1]).count))
-    rows = []
+    if lines and not text.endswith("\n") and lines[-1].count(",") < lines[0].count(","):
+        lines.pop()  # A kill cut it short.
+    reader = csv.reader(lines)
     try:
-        for cells in reader:
-            cut_short = None in cells.values() and top + reader.line_num == len(lines) and text[-1] != "\n"
-            row = {
-                name.strip(): cell.strip() for name, cell in cells.items() if name and cell and cell.strip()
-            }
-            if row and not cut_short:  # By a kill.
-                rows.append({name: _value(name, row.get(name, "")) for name in (*PLACE, *row)})
+        columns = next(reader, PLACE)
+        if not set(PLACE) <= set(columns):
+            raise ValueError(f"it does not name the columns {','.join(PLACE)}")
+        return sorted((_row(columns, cells) for cells in reader if cells), key=itemgetter("step"))
     except (ValueError, csv.Error) as error:
         raise ExperimentError(
-            f"{path}, line {top + reader.line_num}: {error}. Mend the line, or move the file away: "
+            f"{path}, line {reader.line_num}: {error}. Fix the line, or move the file away: "
             "only the curves are in it."
         ) from error
-    return sorted(rows, key=itemgetter("step"))
 
 
 class MetricsFile:
     def __init__(self, path: Path) -> None:
         self.path, self.rows = path, read_metrics(path)
-        self._columns: list[str] = []  # Empty, so that the first write also mends a cut-off line.
+        self._columns: list[str] = []  # Empty, so that the first write also removes a cut-off line.
 
     def unrecorded(self, place: Row, values: Row) -> Row:
         """Nothing for steps that a resumed run takes a second time, so the step axis never goes back."""
@@ -73,16 +68,17 @@ class MetricsFile:
         return self.path.exists() and self.path.stat().st_size == self._size
 
 
+def _row(columns: Sequence[str], cells: list[str]) -> Row:
+    if len(cells) != len(columns):
+        raise ValueError(f"it has {len(cells)} cells for {len(columns)} columns")
+    named = zip(columns, cells, strict=True)
+    return {name: _value(name, cell) for name, cell in named if cell or name in PLACE}
+
+
 def _value(name: str, cell: str) -> str | int | float:
     if not cell:
         raise ValueError(f"it has no {name}")
     try:
-        if name in PLACE:
-            return (
-                cell
-                if name == "stage"
-                else int(float(re.sub(r"[,.\s'](?=\d{3}\b)", "", cell).replace(",", ".")))
-            )
-        return float(cell.replace(",", "."))
-    except (ValueError, OverflowError):
+        return cell if name == "stage" else int(cell) if name in PLACE else float(cell)
+    except ValueError:
         raise ValueError(f"{name} is {cell!r:.40}, not a number") from None

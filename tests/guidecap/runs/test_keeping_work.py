@@ -104,21 +104,19 @@ def test_a_copy_trains_its_own_folder(guidecap, trained, copy, name):
 
 
 @pytest.mark.parametrize(
-    "saved",
+    ("damage", "place"),
     [
-        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
-        lambda text: text.replace(",", ";").replace(".", ",").encode("cp1252"),
-        lambda text: text.replace(",", "\t").encode("utf-16"),
-        lambda text: (text + ",,,\n").encode(),
+        (lambda text: text.replace(",", ";").encode(), "line 1: it does not name the columns"),
+        (lambda text: text.encode("utf-16"), "line 1: it does not name the columns"),
+        (lambda text: text.replace(".", ",").encode(), "line 2: it has"),
+        (lambda text: text.replace("entropy,1,", "entropy,one,").encode(), "line 2: epoch is 'one'"),
     ],
 )
-def test_metrics_that_a_spreadsheet_saved_are_read_and_continued(guidecap, copy, saved):
-    before = read_metrics(copy.metrics)
-    copy.metrics.write_bytes(saved(copy.metrics.read_text()))
-    assert guidecap("info", copy.path).code == 0
-    assert guidecap("train", copy.path, "trainer.max_epochs=2").code == 0
-    after = read_metrics(copy.metrics)
-    assert after[: len(before)] == before and after[-1]["epoch"] == 2
+def test_damaged_metrics_are_named_and_left_as_they_are(guidecap, copy, damage, place):
+    copy.metrics.write_bytes(damaged := damage(copy.metrics.read_text()))
+    refusal = guidecap("train", copy.path, "trainer.max_epochs=2")
+    assert refusal.code == 1 and f"{copy.metrics}, {place}" in refusal.err
+    assert copy.metrics.read_bytes() == damaged and copy.finished("cross_entropy")
 
 
 @pytest.mark.parametrize("name", ["run.json", "cross_entropy/summary.json", "config.yaml"])
