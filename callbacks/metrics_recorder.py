@@ -21,6 +21,7 @@ class MetricsRecorder(Callback):
 
     def __init__(self, interval: int) -> None:
         self.interval = interval
+        self.latest: tuple[float, float] | None = None  # the loss and the images per second
         self._restart()
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -49,13 +50,16 @@ class MetricsRecorder(Callback):
         self._terms.append(torch.stack([value.float() for value in terms.values()]))
         self._images += batch.image_count * trainer.world_size
         if self._gradient_norm is None:
+            if terms["loss"].is_cpu:  # Reading it costs nothing there, and the next record may be far off.
+                self.latest = terms["loss"].item(), self._images_per_second()
             return
         means = trainer.strategy.reduce(torch.stack(self._terms).mean(dim=0), reduce_op="mean")
         values = dict(zip(terms, means.tolist(), strict=True)) | {
             "learning_rate": trainer.optimizers[0].param_groups[0]["lr"],
             "gradient_norm": self._gradient_norm.item(),
-            "images_per_second": self._images / (time.perf_counter() - self._started),
+            "images_per_second": self._images_per_second(),
         }
+        self.latest = values["loss"], values["images_per_second"]
         own = {f"train/{name}": value for name, value in values.items()}
         self._record(trainer, _logged(trainer, "train/") | own)
         self._restart()
@@ -67,6 +71,9 @@ class MetricsRecorder(Callback):
     def _record(self, trainer: Trainer, values: dict[str, float]) -> None:
         for logger in trainer.loggers if trainer.is_global_zero else ():
             logger.log_metrics(values, step=max(trainer.global_step - 1, 0))  # Lightning counts from 0.
+
+    def _images_per_second(self) -> float:
+        return self._images / (time.perf_counter() - self._started)
 
     def _restart(self) -> None:
         self._terms: list[Tensor] = []

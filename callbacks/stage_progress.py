@@ -6,6 +6,7 @@ from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
+from callbacks.run_progress import RunProgress
 from datamodules.batch import Batch
 from datamodules.io.progress import Progress
 
@@ -43,7 +44,7 @@ class StageProgress(Callback):
         if trainer.is_global_zero:
             logged = trainer.callback_metrics
             scores = ", ".join(f"{name} {logged[name]:.4f}" for name in logged if name.startswith("val/"))
-            log.info("%s: %s", self._title(trainer), scores)
+            log.info(f"{self._title(trainer)}: {scores} {_note(trainer)}".rstrip())
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self._close()
@@ -55,8 +56,13 @@ class StageProgress(Callback):
     def _advance(self, trainer: Trainer, title: str, total: int, done: int) -> None:
         if trainer.is_global_zero:
             self._progress = self._progress or self._shown.enter_context(Progress(title, total, done))
-            self._progress.advance()
+            self._progress.advance(note=_note(trainer))
 
     def _close(self) -> None:
         self._shown.close()
         self._progress = None
+
+
+def _note(trainer: Trainer) -> str:
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    return next((each.note(trainer) for each in callbacks if isinstance(each, RunProgress)), "")

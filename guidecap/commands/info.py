@@ -1,33 +1,95 @@
 import json
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from datamodules.store.manifest import FEATURES, MANIFEST
 from guidecap.errors import ExperimentError
+from guidecap.runs.finding import find_runs, is_dataset
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.provenance import in_words
+from guidecap.runs.status import statuses
 from guidecap.runs.summary import summarise_run
 
 
 def info(
-    path: Annotated[Path, typer.Argument(metavar="DATA|RUN", help="A dataset folder or a run folder.")],
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="DATA|RUN...", help="A dataset, a run, several runs, or a folder of runs."),
+    ],
     verify: Annotated[bool, typer.Option("--verify", help="Read all of a dataset, to find damage.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Write only JSON to standard output.")] = False,
 ) -> None:
-    """Show what a dataset holds, or how far a run has come."""
-    if RunFolder.holds_run(path):
-        if verify:
-            raise ExperimentError(f"--verify is for datasets, and {path} is a run. Leave it out.")
-        facts, as_text = summarise_run(RunFolder(path)), _run_text
-    elif (path / FEATURES).is_dir() or (path / MANIFEST).exists():
+    """Show what a dataset holds, how far a run has come, or one row for each of many runs."""
+    path, alone = paths[0], len(paths) == 1
+    facts: Any
+    as_text: Callable[[Any], str]
+    if alone and is_dataset(path) and not RunFolder.holds_run(path):
         facts, as_text = _dataset_facts(path, verify), _dataset_text
+    elif not (runs := find_runs(paths)):
+        problem = (
+            f"{path} is neither a dataset nor a run, and holds no runs" if alone else "There are no runs"
+        )
+        raise ExperimentError(f"{problem}. Name a folder made by `guidecap prepare`, `train` or `study`.")
+    elif verify:
+        raise ExperimentError("--verify is for datasets, one at a time, and not for runs. Leave it out.")
+    elif alone and RunFolder.holds_run(path):
+        facts, as_text = summarise_run(runs[0]), _run_text
     else:
-        problem = "is neither a dataset nor a run" if path.exists() else "does not exist"
-        raise ExperimentError(f"{path} {problem}. Name a folder made by `guidecap prepare` or `train`.")
+        facts, as_text = [asdict(status) for status in statuses(runs)], _runs_text
     print(json.dumps(facts, indent=2) if as_json else as_text(facts))
+
+
+def _runs_text(runs: list[dict[str, Any]]) -> str:
+    from rich.filesize import decimal
+    from tabulate import tabulate
+
+    rows = [
+        [
+            run["path"],
+            run["state"],
+            f"until={run['stage']}" if run["until"] and run["state"] == "finished" else run["stage"],
+            _share_text(run),
+            _best_text(run),
+            _left_text(run),
+            decimal(run["bytes"]),
+        ]
+        for run in runs
+    ]
+    headings = ["Run", "State", "Stage", "Progress", "Best", "Time left", "Size"]
+    alignment = ["left"] * 3 + ["right", "left", "right", "right"]
+    counts = ", ".join(f"{count} {state}" for state, count in Counter(run["state"] for run in runs).items())
+    lines = [tabulate(rows, headings, "plain", disable_numparse=True, colalign=alignment), ""]
+    lines += [f"{run['path']}: {run['reason'].splitlines()[0]}" for run in runs if run["reason"]]
+    lines.append(f"{counts}; {decimal(sum(run['bytes'] for run in runs))} in all. CIDEr is ×100.")
+    if any(_left_text(run).startswith("~") for run in runs):
+        lines.append("A time with ~ assumes that the later stages keep this stage's pace.")
+    return "\n".join(lines)
+
+
+def _share_text(run: dict[str, Any]) -> str:
+    return f"{math.floor(100 * run['progress'] + 1e-9)}%"  # Rounding would show 100% too early.
+
+
+def _best_text(run: dict[str, Any]) -> str:
+    if run["best"] is None:
+        return ""
+    return (
+        f"CIDEr {100 * run['best']:.1f}"
+        if run["monitor"] == "val/cider"
+        else "{monitor} {best:.4f}".format(**run)
+    )
+
+
+def _left_text(run: dict[str, Any]) -> str:
+    if run["state"] not in ("running", "stopped") or run["seconds_left"] is None:
+        return ""
+    return "~" * bool(run["later_stages"]) + str(timedelta(seconds=round(run["seconds_left"])))
 
 
 def _run_text(facts: dict[str, Any]) -> str:
@@ -52,11 +114,17 @@ def _run_text(facts: dict[str, Any]) -> str:
 def _progress_text(facts: dict[str, Any]) -> str:
     if problems := [stage["problem"] for stage in facts["stages"].values() if stage["problem"]]:
         return " ".join(problems)
+    left = f", with {_left_text(facts)} left" if _left_text(facts) else ""
+    place = f"in {facts['stage']}, at {_share_text(facts)} of the run{left}"
+    if facts["state"] == "running":
+        return f"running {place}"
+    if facts["state"] == "failed":
+        return f"failed in {facts['stage']}: {facts['reason']}"
+    if facts["state"] == "stopped":
+        return f"{'killed' if facts['reason'] else 'stopped'} {place}; `guidecap train RUN` resumes it"
     if stage := facts["stopped_at"]:
         return f"finished as far as until={stage}; `guidecap train RUN until=null` goes on"
-    return (
-        "finished" if facts["finished"] else "unfinished; if it has stopped, `guidecap train RUN` resumes it"
-    )
+    return "finished"
 
 
 def _stage_text(stage: dict[str, Any]) -> str:

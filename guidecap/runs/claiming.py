@@ -59,8 +59,9 @@ def stages_to_do(folder: RunFolder, config: Config, fingerprint: str) -> list[st
         # Starting again would overwrite the finished stage's best checkpoint.
         if folder.summary(stage) and not (folder.last(stage).exists() or folder.previous(stage).exists()):
             raise ExperimentError(
-                f"{stage} cannot have more epochs, because {folder.last(stage)} is missing. "
-                "Restore it, or choose another out=."
+                f"{stage} cannot have more epochs, because {folder.last(stage)} is missing, "
+                "as it is after `guidecap clean`. Restore it, or train further in another out= "
+                "with init= set to this run."
             )
     return to_do
 
@@ -109,6 +110,7 @@ def record_launch(
         )
     )
     write_text(folder.config, as_yaml(_as_run(config, settings)))
+    folder.failure.unlink(missing_ok=True)
 
 
 def record_search(folder: RunFolder, config: Config) -> None:

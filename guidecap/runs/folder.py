@@ -3,18 +3,21 @@
 import os
 import zipfile
 import zlib
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import yaml
 
+from datamodules.errors import DataError
 from datamodules.io.atomic import write_json
 from guidecap.errors import ExperimentError
 from guidecap.runs.versioned_json import read_versioned, typed_record
 from lightning_modules.stored_settings import migrated
 
 FORMAT_VERSION = 2  # 1 had no digests.
+PROGRESS_VERSION = 1
 RECORD = "run.json"
 
 
@@ -61,6 +64,19 @@ class StageSummary:
     source: str | None = None
 
 
+@dataclass
+class ProgressRecord:
+    """Written every few seconds while a stage trains."""
+
+    stage: str
+    epochs: float  # done so far
+    steps: int
+    seconds_left: float | None  # in the whole run
+    monitor: str
+    best: float | None
+    format_version: int = PROGRESS_VERSION
+
+
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib raises for `~nobody`)
@@ -68,6 +84,9 @@ class RunFolder:
         self.init = self.path / "init.ckpt"
         self.metrics = self.path / "metrics.csv"
         self.evaluations = self.path / "evaluations"
+        self.log = self.path / "guidecap.log"
+        self.failure = self.path / "failure.txt"  # why the latest launch failed
+        self.progress = self.path / "progress.json"
 
     @staticmethod
     def holds_run(path: str | Path) -> bool:
@@ -115,6 +134,16 @@ class RunFolder:
 
     def write_summary(self, stage: str, summary: StageSummary) -> None:
         write_json(self.path / stage / "summary.json", asdict(summary))
+
+    def progress_in(self, stage: str) -> ProgressRecord | None:
+        """None if it is lost, as nothing depends on it."""
+        with suppress(DataError, ExperimentError):
+            progress = read_versioned(self.progress, typed_record(ProgressRecord), PROGRESS_VERSION)
+            return progress if progress.stage == stage else None
+        return None
+
+    def write_progress(self, progress: ProgressRecord) -> None:
+        write_json(self.progress, asdict(progress))
 
     def check_kept(self, stage: str) -> None:
         """Refuses a stage that has ended and whose result has since been deleted."""

@@ -1,11 +1,11 @@
 """How far a run has come, from its small files alone, so that asking needs no torch."""
 
-from dataclasses import replace
-from operator import itemgetter
+from dataclasses import asdict
 from typing import Any
 
-from guidecap.runs.folder import RunFolder, StageSummary
+from guidecap.runs.folder import RunFolder
 from guidecap.runs.metrics_file import Row, read_metrics
+from guidecap.runs.status import so_far, statuses
 
 
 def summarise_run(folder: RunFolder) -> dict[str, Any]:
@@ -14,7 +14,15 @@ def summarise_run(folder: RunFolder) -> dict[str, Any]:
         stage: _stage(folder, stage, [row for row in rows if row["stage"] == stage])
         for stage in record.stages
     }
-    return {
+    (status,) = statuses([folder])
+    if status.state != "finished" and status.stage and stages[status.stage]["state"] != "damaged":
+        current = stages[status.stage]  # It may have got further than its last row in metrics.csv.
+        current["steps"] = max(current["steps"], status.steps)
+        if status.state == "failed" and current["state"] in ("not begun", "unfinished"):
+            current["state"] = "failed"
+        elif current["state"] == "not begun" and folder.progress_in(status.stage):
+            current["state"] = "unfinished"
+    return asdict(status) | {
         "format_version": record.format_version,
         "id": record.id,
         "method": record.settings["method"],
@@ -38,7 +46,7 @@ def _stage(folder: RunFolder, stage: str, rows: list[Row]) -> dict[str, Any]:
         seconds = None if summary.source else summary.seconds
     else:
         state = "unfinished" if rows or folder.begun(stage) else "not begun"
-        summary, seconds = _so_far(rows), None
+        summary, seconds = so_far(rows), None
     if problem := folder.damage(stage):
         state = "damaged"
     return {
@@ -53,15 +61,3 @@ def _stage(folder: RunFolder, stage: str, rows: list[Row]) -> dict[str, Any]:
         "best_epoch": None if summary.best is None else summary.best_epoch,
         "source": summary.source,
     }
-
-
-def _so_far(rows: list[Row]) -> StageSummary:
-    summary = StageSummary(steps=rows[-1]["stage_step"] if rows else 0)
-    for monitor, choose in (("val/cider", max), ("val/loss", min)):  # Stages that caption have the first.
-        if validated := [row for row in rows if monitor in row]:
-            best = choose(validated, key=itemgetter(monitor))
-            epochs = validated[-1]["epoch"]
-            return replace(
-                summary, epochs=epochs, monitor=monitor, best=best[monitor], best_epoch=best["epoch"]
-            )
-    return summary

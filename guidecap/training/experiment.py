@@ -2,7 +2,7 @@
 
 import logging
 import zlib
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,10 @@ from callbacks.checkpoints import StageCheckpoints
 from callbacks.cuda_graphs import CudaGraphs
 from callbacks.metrics_recorder import MetricsRecorder
 from callbacks.preemption import Preemption
+from callbacks.run_progress import RunProgress
 from callbacks.source_first import SourceFirst
 from datamodules.dataset import ImageRecord
+from datamodules.errors import DataError
 from datamodules.io.lock import FolderLock
 from guidecap.config.keys import flat_config
 from guidecap.config.methods import check_method
@@ -24,7 +26,7 @@ from guidecap.config.recipes import check_paths
 from guidecap.config.schema import Config
 from guidecap.runs.checkpoint_files import DurableCheckpointIO, read_checkpoint, write_checkpoint
 from guidecap.runs.claiming import record_launch, record_search, warn_of_edited_code
-from guidecap.runs.folder import RunFolder, StageSummary
+from guidecap.runs.folder import ProgressRecord, RunFolder, StageSummary
 from guidecap.runs.ingredients import code_digests
 from guidecap.runs.resuming import resume_point, surviving_best
 from guidecap.training.launch.devices import is_first_process
@@ -37,6 +39,7 @@ from guidecap.training.stage_trainer import (
     restoring_torch_flags,
 )
 from guidecap.training.tracking.metrics_logger import MetricsLogger
+from guidecap.training.tracking.run_log import RunLog
 from guidecap.training.tracking.wandb_run import WandbRun
 from guidecap.training.trials import fast_dev_run
 from lightning_modules.catalogue import captioning_stages
@@ -52,13 +55,15 @@ def train(config: Config) -> RunFolder:
         fast_dev_run(config)
         return RunFolder(config.out)
     check_paths(config)
-    experiment = Experiment(Plan(config))
-    experiment.run()
+    with RunLog() as run_log:
+        experiment = Experiment(Plan(config), run_log)
+        experiment.run()
     return experiment.folder
 
 
 class Experiment:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, run_log: RunLog) -> None:
+        self.run_log = run_log
         self.plan, self.config, self.folder = plan, plan.config, plan.folder
         self.stages, self.is_rank_zero = plan.stages, is_first_process()
         self.lock, self.preemption = FolderLock(self.folder.path), Preemption()
@@ -86,10 +91,14 @@ class Experiment:
             if self.is_rank_zero:
                 self._record_launch()
                 stack.enter_context(self.wandb)
+            # Inside W&B's block, whose end may take minutes that the job no longer has.
+            stack.enter_context(self.run_log.recording(self.folder, self.lock if self.is_rank_zero else None))
             stack.enter_context(self.preemption)
             stack.enter_context(quiet_lightning())
             for stage in self.stages[: self.stages.index(to_do[-1]) + 1] if to_do else []:
                 self._run_stage(stage, stage in to_do)
+            if self.is_rank_zero:
+                self.folder.progress.unlink(missing_ok=True)
         self._say("Finished %s%s.", self.folder.path, extent)
 
     def _whole_source(self) -> dict[str, dict[str, torch.Tensor]]:
@@ -161,6 +170,8 @@ class Experiment:
             folder, stage, sum(each.steps for each in earlier if each), self.wandb.log_row
         )
         samples = CaptionSamples(partial(self._show_samples, metrics), config.wandb.samples)
+        recorder = MetricsRecorder(config.trainer.log_every_n_steps)
+        report = partial(self._write_progress, stage, checkpoints)
         trainer = metrics.trainer = build_trainer(
             config.trainer,
             options,
@@ -168,7 +179,8 @@ class Experiment:
             data.seed,
             [
                 self.preemption,
-                MetricsRecorder(config.trainer.log_every_n_steps),
+                recorder,
+                RunProgress(recorder, self._epochs_after(stage), report),
                 samples,
                 *[CudaGraphs()] * config.cuda_graphs,
                 *([SourceFirst(self.source_weights[stage])] if stage in self.source_weights else []),
@@ -190,6 +202,20 @@ class Experiment:
             self._summarise(stage, checkpoints, trainer.global_step, monitor)
         if self.plan.devices.ranks > 1:
             torch.distributed.barrier()
+
+    def _epochs_after(self, stage: str) -> list[int]:
+        end = self.stages.index(self.config.until or self.stages[-1])
+        return [self.config.epochs(later) for later in self.stages[self.stages.index(stage) + 1 : end + 1]]
+
+    def _write_progress(
+        self, stage: str, checkpoints: StageCheckpoints, epochs: float, steps: int, seconds_left: float | None
+    ) -> None:
+        best = checkpoints.best.score if checkpoints.best else None
+        with suppress(OSError, DataError):  # The next checkpoint reports a full disk or a lost lock.
+            self.lock.check()
+            self.folder.write_progress(
+                ProgressRecord(stage, epochs, steps, seconds_left, self.module.monitor[0], best)
+            )
 
     def _show_samples(self, metrics: MetricsLogger, samples: list[tuple[ImageRecord, str]]) -> None:
         place = metrics.place()

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import platform
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,6 +42,12 @@ def is_first_process() -> bool:
     """Whether this is rank 0, known before any process group exists."""
     names = ["SLURM_PROCID"] if under_srun() else ["RANK", "NODE_RANK", "LOCAL_RANK"]
     return all(os.environ.get(name, "0") == "0" for name in names)
+
+
+def process_name() -> str:
+    """For a log that several ranks write."""
+    rank = os.environ.get("SLURM_PROCID" if under_srun() else "RANK") or os.environ.get("LOCAL_RANK", "0")
+    return f"rank {rank} on {platform.node()}"
 
 
 def check_counts(trainer: TrainerConfig, per_node: int, nodes: int) -> None:
