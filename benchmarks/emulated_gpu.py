@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from lightning_modules import graphs
-from lightning_modules.blocks.launches import EMULATED_GPU, switched_on
+from lightning_modules.blocks.backends.choice import forced_cuda_backend
 
 WIDENED_ON_CUDA = {"softmax", "log_softmax", "sum", "cumsum", "exp", "log", "pow", "square", "layer_norm"}
 CALLS_IN_A_REPLAY = 3  # the graph, and the random generator's seed and offset
@@ -27,7 +27,7 @@ def emulated_gpu() -> Iterator[None]:
     with (
         torch.library._scoped_library("aten", "IMPL") as kernels,
         patch.object(graphs, "CudaRecorder", lambda: record),
-        switched_on(EMULATED_GPU),
+        forced_cuda_backend(),
     ):
         kernels.impl("_thnn_fused_lstm_cell", _lstm_cell, "CPU")
         kernels.impl("_thnn_fused_lstm_cell_backward_impl", _lstm_cell_backward, "CPU")

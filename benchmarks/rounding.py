@@ -21,7 +21,8 @@ from datamodules.karpathy import KarpathyDataModule
 from datamodules.vocabulary import END
 from guidecap.evaluation.loading import load_model
 from lightning_modules.base import CaptioningModule
-from lightning_modules.blocks import lstm
+from lightning_modules.blocks.backends.cuda import CudaBackend
+from lightning_modules.blocks.lstm import Lstm
 
 PRODUCTS = (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.bmm)
 
@@ -53,10 +54,7 @@ def measure(run: Path, images: int = 32) -> dict[str, dict[str, float]]:
     exact = _step(*inputs)
     with emulated_gpu(), SumsInFp32():
         rounded = _step(*inputs, bf16=True)
-        with (
-            patch.object(lstm, "on_a_gpu", lambda _: False),
-            patch.object(lstm.LstmUpdate, "forward", _update_in_fp32),
-        ):
+        with patch.object(CudaBackend, "lstm_cell", _cell_in_fp32):
             kept = _step(*inputs, bf16=True)
     return {
         label: {name: ((found[name] - exact[name]).norm() / exact[name].norm()).item() for name in exact}
@@ -70,8 +68,8 @@ def _joined(captions: Captions, longest: int) -> Captions:
     return Captions.pack(tokens[:, None], torch.tensor([[len(row)] for row in rows]))
 
 
-def _update_in_fp32(self: lstm.LstmUpdate, gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-    hidden, cell = self.compute(gates.float(), cell.float())
+def _cell_in_fp32(_: CudaBackend, lstm: Lstm, gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    hidden, cell = lstm.update(gates.float(), cell.float())
     return hidden.to(gates.dtype), cell
 
 

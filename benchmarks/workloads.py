@@ -17,9 +17,10 @@ from datamodules.batch import Batch
 from guidecap.config.methods import build_module
 from guidecap.config.recipes import resolve
 from lightning_modules.base import CaptioningModule
+from lightning_modules.blocks.backends.choice import backend_for
+from lightning_modules.blocks.backends.cuda import CudaBackend
 from lightning_modules.blocks.captioner import Reading
 from lightning_modules.blocks.decoders import FcDecoder, UpDownDecoder
-from lightning_modules.blocks.launches import on_a_gpu
 from lightning_modules.blocks.transformer import TransformerDecoder
 from lightning_modules.decoding.search import Search
 from lightning_modules.decoding.word_model import Decoded
@@ -143,7 +144,7 @@ class Workloads:
         return self._step(optimiser, lambda: losses(batch)["loss"])
 
     def _plain_step(self, plain: nn.Module, loss: Work) -> Work:
-        foreach = on_a_gpu(self.lengths)  # torch's default
+        foreach = isinstance(backend_for(self.lengths), CudaBackend)  # torch's default
         return self._step(torch.optim.Adam(plain.parameters(), LEARNING_RATE, foreach=foreach), loss)
 
     def _step(self, optimiser: torch.optim.Optimizer, loss: Work) -> Work:

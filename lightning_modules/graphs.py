@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_modules.blocks.launches import FIXED_SHAPES, on_a_gpu, switched_on
+from lightning_modules.blocks.backends.choice import backend_for, fixed_shapes
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ class Graphed:
         graph = self._graphs.get(shape)
         if graph and graph.checked:
             return self._replay(graph, inputs)
-        if self.works and on_a_gpu(inputs[0]):
+        if self.works and backend_for(inputs[0]).has_graphs:
             with torch.random.fork_rng([device] if device.type == "cuda" else []):
                 if graph is None:
                     self._capture(shape, [each.to(device, copy=True) for each in inputs])
@@ -105,7 +105,7 @@ class Graphed:
         kind = inputs[0].device.type
         mixed = torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
         # A cast from autocast's cache would stay in the graph while its weight moved on.
-        with switched_on(FIXED_SHAPES), torch.autocast(kind, *mixed, cache_enabled=False):
+        with fixed_shapes(), torch.autocast(kind, *mixed, cache_enabled=False):
             return self.function(*inputs)
 
     @staticmethod

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -9,8 +10,8 @@ from torch import Tensor, nn
 
 from datamodules.batch import Captions, Images, Rows
 from lightning_modules.blocks.attention import Annotations
+from lightning_modules.blocks.backends.choice import backend_for
 from lightning_modules.blocks.caption_decoder import CaptionDecoder, State, Trace, zipf_logits
-from lightning_modules.blocks.launches import on_a_gpu
 from lightning_modules.blocks.step_linear import StepLinear, unrolled
 
 
@@ -22,7 +23,21 @@ class Memory(NamedTuple):
 
 
 class Decoder(CaptionDecoder[Memory]):
-    """Its state is each layer's hidden state and cell in turn, each (rows, width)."""
+    """The base of recurrent decoders. A subclass adds its layers, and defines `remember` and `advance`.
+
+    The base embeds each word, projects it to the first layer's gates, and predicts the next word from the
+    last layer's hidden state. The state is each layer's hidden state and cell in turn, each (rows, width).
+
+    Args:
+        vocabulary_size: The number of tokens.
+        embedding_width: The width of a word's embedding.
+        width: The width of every hidden state and cell.
+        dropout: The rate on the embeddings, and on the hidden state that predicts a word.
+
+    Attributes:
+        layers: The number of recurrent layers.
+        gate_count: The number of gates in the first layer, which is 4 for an LSTM.
+    """
 
     layers = 1
     gate_count = 4
@@ -38,11 +53,28 @@ class Decoder(CaptionDecoder[Memory]):
         self.to_words.bias.data.copy_(zipf_logits(vocabulary_size))
 
     @abstractmethod
-    def remember(self, images: Images) -> Memory: ...
+    def remember(self, images: Images) -> Memory:
+        """Works out what stays the same at every word, once for each image.
+
+        Args:
+            images: Their `regions` are (images, regions, region width), their `mask` is (images, regions),
+                and their `pooled` vectors are (images, pooled width).
+        """
 
     @abstractmethod
     def advance(self, memory: Memory, rows: Rows, known: Tensor, state: State) -> tuple[State, Tensor | None]:
-        """One step: the new state and any attention weights. `known` is the word's share of the gates."""
+        """Takes one step. Training and every kind of search call this, with any number of rows.
+
+        Args:
+            memory: What `remember` returned, with a row for each image.
+            rows: `rows.image`, (rows,), says which image each caption, sample or beam belongs to.
+            known: The share of the first layer's gates that comes from the word, `memory.gates` and any
+                guidance, (rows, gate_count × width).
+            state: The previous state, 2 × `layers` tensors of (rows, width).
+
+        Returns:
+            The next state, and the attention weights, (rows, regions), or None if there is no attention.
+        """
 
     @property
     def start_count(self) -> int:
@@ -68,43 +100,12 @@ class Decoder(CaptionDecoder[Memory]):
         return state[-2], state
 
     def run(self, memory: Memory, captions: Captions, first_state: State) -> Trace:
-        """On a CPU, a caption's row is dropped as soon as it ends."""
-        if on_a_gpu(first_state[0]):
-            rows = Rows.every(len(captions.lengths), captions.lengths.size(1), captions.slot.device)
-            state = tuple(part.index_select(0, rows.image) for part in first_state)
-            layers, attention = self.run_whole(memory, captions, rows, state)
-            hidden = tuple(captions.by_token(layer).to(self.embed.weight.dtype) for layer in layers)
-            return Trace(captions, hidden, None if attention is None else captions.by_token(attention))
-        rows = captions.rows
-        state = tuple(part.index_select(0, rows.image) for part in first_state)
         known = self._known_gates(memory, captions.image, captions.inputs)
-        states, attention = [], []
+        backend = backend_for(known)
         with unrolled(self):
-            for gates in known.split(captions.sizes):
-                if len(gates) < len(rows.slot):
-                    rows, state = rows.first(len(gates)), tuple(part[: len(gates)] for part in state)
-                state, weights = self.advance(memory, rows, gates, state)
-                states.append(state[::2])
-                if weights is not None:
-                    attention.append(weights)
-        hidden = tuple(torch.cat(layer) for layer in zip(*states, strict=True))
-        return Trace(captions, hidden, torch.cat(attention) if attention else None)
-
-    def run_whole(
-        self, memory: Memory, captions: Captions, rows: Rows, state: State
-    ) -> tuple[list[Tensor], Tensor | None]:
-        """Every row to the longest caption's end: each layer's states and any attention, (time, rows, …)."""
-        states, attention = [], []
-        with unrolled(self):
-            for gates in captions.by_time(
-                self._known_gates(memory, captions.image, captions.inputs)
-            ).unbind():
-                state, weights = self.advance(memory, rows, gates, state)
-                states.append(state[::2])
-                attention += [] if weights is None else [weights]
-        return [torch.stack(layer) for layer in zip(*states, strict=True)], torch.stack(
-            attention
-        ) if attention else None
+            layers, attention = backend.scan(partial(self.advance, memory), captions, known, first_state)
+        hidden = tuple(backend.widened(layer, self.embed.weight.dtype) for layer in layers)
+        return Trace(captions, hidden, attention)
 
     def logits(self, hidden: Tensor) -> Tensor:
         return self.to_words(self.dropout(hidden))

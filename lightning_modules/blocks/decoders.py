@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from datamodules.batch import Captions, Images, Rows
 from lightning_modules.blocks.attention import Attention
-from lightning_modules.blocks.caption_decoder import State, feature_embedding
+from lightning_modules.blocks.caption_decoder import State, Trace, feature_embedding
 from lightning_modules.blocks.decoder import Decoder, Memory
 from lightning_modules.blocks.lstm import Lstm
 
@@ -28,25 +28,23 @@ class SoftAttentionDecoder(Decoder):
         return self.lstm(hidden, cell, context, known=known), weights
 
 
-class OneLstm(Decoder):
-    """With no attention between its steps, a GPU can read whole captions in one call."""
+class SingleLstmDecoder(Decoder):
+    """With no attention between its steps, its LSTM can be given whole captions."""
 
     lstm: Lstm
 
     def advance(self, memory: Memory, rows: Rows, known: Tensor, state: State) -> tuple[State, Tensor | None]:
         return self.lstm(*state, known=known), None
 
-    def run_whole(
-        self, memory: Memory, captions: Captions, rows: Rows, state: State
-    ) -> tuple[list[Tensor], Tensor | None]:
-        if type(self).advance is not OneLstm.advance:
-            return super().run_whole(memory, captions, rows, state)
-        words, bias = captions.by_time(self.dropout(self.embed(captions.inputs))), self.from_word.bias[None]
-        biases = bias if memory.gates is None else bias + memory.gates
-        return [self.lstm.along(words, self.from_word.weight, biases, *state)], None
+    def run(self, memory: Memory, captions: Captions, first_state: State) -> Trace:
+        if type(self).advance is not SingleLstmDecoder.advance:  # A subclass has a step of its own.
+            return super().run(memory, captions, first_state)
+        words = self.dropout(self.embed(captions.inputs))
+        hidden = self.lstm.run(captions, words, self.from_word, first_state, memory.gates)
+        return Trace(captions, (hidden,), None)
 
 
-class ImageFirstDecoder(OneLstm):
+class ImageFirstDecoder(SingleLstmDecoder):
     """Reads the image in place of a word, then the caption, with no attention (Yao et al. 2016)."""
 
     def __init__(self, words: int, pooled_width: int, embedding: int, width: int, dropout: float) -> None:
@@ -62,7 +60,7 @@ class ImageFirstDecoder(OneLstm):
         return self.lstm(*super().first_state(images), known=known)
 
 
-class FcDecoder(OneLstm):
+class FcDecoder(SingleLstmDecoder):
     """One LSTM that gets the previous word and the pooled image at each step (Wu and Mooney 2019)."""
 
     def __init__(self, words: int, pooled_width: int, embedding: int, width: int, dropout: float) -> None:

@@ -25,9 +25,9 @@ class Fusable(nn.Module, ABC):
         if not self.fused or any(len(each) == 1 for each in inputs):
             return self.compute(*inputs)
         compiled = _compile(type(self).compute)
-        learning = [each.requires_grad for each in (*inputs, *self.parameters()) if each.is_floating_point()]
-        if torch.is_grad_enabled() and any(learning):
-            return compiled(self, *inputs) if all(learning) else self.compute(*inputs)
+        with_grad = [each.requires_grad for each in (*inputs, *self.parameters()) if each.is_floating_point()]
+        if torch.is_grad_enabled() and any(with_grad):
+            return compiled(self, *inputs) if all(with_grad) else self.compute(*inputs)
         with torch.no_grad():
             return compiled(self, *(each.detach() for each in inputs))
 

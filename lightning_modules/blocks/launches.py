@@ -1,24 +1,6 @@
-"""When the blocks save kernel launches, where otherwise they save arithmetic."""
+"""The fixed-shape switch, as `replayed.py` and `self_critical.py` import it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from lightning_modules.blocks.backends.choice import _FIXED_SHAPES as FIXED_SHAPES
+from lightning_modules.blocks.backends.choice import _switched_on as switched_on
 
-from torch import Tensor
-
-# For a CUDA graph: no size may depend on the data, and the host may read no value.
-FIXED_SHAPES = ContextVar("fixed shapes", default=False)
-EMULATED_GPU = ContextVar("emulated GPU", default=False)  # Tests and benchmarks take a GPU's path on a CPU.
-
-
-def on_a_gpu(tensor: Tensor) -> bool:
-    return tensor.is_cuda or EMULATED_GPU.get()
-
-
-@contextmanager
-def switched_on(mode: ContextVar[bool]) -> Iterator[None]:
-    before = mode.set(True)
-    try:
-        yield
-    finally:
-        mode.reset(before)
+__all__ = ["FIXED_SHAPES", "switched_on"]

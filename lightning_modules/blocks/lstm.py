@@ -1,118 +1,88 @@
 """An LSTM whose inputs are split by when they become known."""
 
-import warnings
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from datamodules.batch import Captions
+from lightning_modules.blocks.backends.choice import backend_for
+from lightning_modules.blocks.backends.fused_lstm import FusedLstm
+from lightning_modules.blocks.caption_decoder import State
 from lightning_modules.blocks.fusable import Fusable
-from lightning_modules.blocks.launches import on_a_gpu
 from lightning_modules.blocks.step_linear import StepLinear, unrolled
-
-# cuDNN then copies the weights into its own order, which we have had to change anyway.
-warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
 
 
 class LstmUpdate(Fusable):
     """Gates to the new state (Jiang et al. 2018, Eqs. 1 to 3)."""
 
     def compute(self, gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-        switches, candidate = gates.split([3 * cell.size(1), cell.size(1)], dim=1)
-        input_gate, forget_gate, output_gate = switches.sigmoid().chunk(3, dim=1)
+        sigmoid_gates, candidate = gates.split([3 * cell.size(1), cell.size(1)], dim=1)
+        input_gate, forget_gate, output_gate = sigmoid_gates.sigmoid().chunk(3, dim=1)
         cell = forget_gate * cell + input_gate * candidate.tanh()
         return output_gate * cell.tanh(), cell
 
 
 class Lstm(nn.Module):
-    """Multiplies only what depends on the previous step: its own state and `input_width` more numbers.
+    """An LSTM cell that multiplies only what depends on the previous step.
 
     Words and image vectors are known before the loop, so callers project them all at once and pass the
-    result as `known`. An LSTM with nothing known in advance takes its bias from here instead.
+    result as `known`. The gates are in the order input, forget, output, candidate.
+
+    Args:
+        width: The width of the hidden state and of the cell.
+        input_width: The total width of the `inputs` that each step is given, such as a context vector.
+        bias: Whether the gates have a bias here. Set it if no `known` brings one.
     """
 
-    torchs_order: Tensor  # Torch's kernels have the candidate before the output gate.
-    zero: Tensor  # Its bits are zeros of any type, so it need not be cast at each word.
-    watch: Callable[[Tensor], None] | None = None  # If set, it is shown the gates' inputs.
+    watch: Callable[[Tensor], None] | None = None  # If set, it is called with the gates' pre-activations.
 
     def __init__(self, width: int, input_width: int = 0, bias: bool = False) -> None:
         super().__init__()
         self.width = width
         self.from_step = StepLinear(input_width + width, 4 * width, bias=bias)
-        self.update = LstmUpdate()
-        order = torch.arange(4 * width).view(4, width)[[0, 1, 3, 2]].flatten()
-        self.register_buffer("torchs_order", order, persistent=False)
-        self.register_buffer("zero", torch.zeros(1, dtype=torch.long), persistent=False)
+        self.update, self.kernels = LstmUpdate(), FusedLstm(width)  # The backend uses one or the other.
 
     def forward(
         self, hidden: Tensor, cell: Tensor, *inputs: Tensor, known: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
+        """Takes one step.
+
+        Args:
+            hidden: The previous hidden state, (rows, width).
+            cell: The previous cell, (rows, width).
+            *inputs: Each is (rows, any width), and their widths add up to `input_width`.
+            known: What is added to the gates' pre-activations, (rows, 4 × width).
+
+        Returns:
+            The next hidden state and cell, each (rows, width).
+        """
         gates = self.from_step(torch.cat([*inputs, hidden], dim=1) if inputs else hidden)
         gates = gates if known is None else gates + known
         if self.watch:
             self.watch(gates)
-        if not on_a_gpu(gates):
-            return self.update(gates, cell)
-        # One kernel each way. It adds two sets of gates, and like nn.LSTMCell keeps the cell in their type.
-        gates, nothing = (
-            _Swap.apply(gates, self.torchs_order, 1),
-            self.zero.view(gates.dtype)[:1].expand_as(gates),
-        )
-        return torch.ops.aten._thnn_fused_lstm_cell(gates, nothing, cell.to(gates.dtype))[:2]
+        return backend_for(gates).lstm_cell(self, gates, cell)
 
-    def read(self, captions: Captions, inputs: Tensor, to_gates: nn.Linear) -> Tensor:
-        """The hidden states along captions, from a zero state. Both have a row for each token."""
-        if on_a_gpu(inputs):
-            zeros = self.from_step.weight.new_zeros(captions.lengths.numel(), self.width)
-            states = self.along(captions.by_time(inputs), to_gates.weight, to_gates.bias[None], zeros, zeros)
-            return captions.by_token(states)
-        hidden = cell = self.from_step.weight.new_zeros(captions.sizes[0], self.width)
-        steps = []
-        with unrolled(self):
-            for gates in to_gates(inputs).split(captions.sizes):
-                hidden, cell = self(hidden[: len(gates)], cell[: len(gates)], known=gates)
-                steps.append(hidden)
-        return torch.cat(steps)
+    def run(
+        self,
+        captions: Captions,
+        inputs: Tensor,
+        to_gates: nn.Linear,
+        first_state: State | None = None,
+        image_gates: Tensor | None = None,
+    ) -> Tensor:
+        """Reads whole captions. This is for an LSTM with no `input_width` and no `bias`.
 
-    def along(self, inputs: Tensor, weight: Tensor, biases: Tensor, hidden: Tensor, cell: Tensor) -> Tensor:
-        """All of (time, rows, width) inputs in one call to cuDNN, which has no bf16.
+        Args:
+            captions: They say which caption and time each token belongs to.
+            inputs: One vector for each token, (tokens, any width).
+            to_gates: Projects `inputs` to 4 × width, with a bias.
+            first_state: The hidden state and the cell, each (images, width). They are zeros by default.
+            image_gates: What is added to the gates at every word, (images, 4 × width).
 
-        `biases` is (groups, gates), for equal groups of rows. cuDNN takes only one bias, so they go in as the
-        weights of one-hot inputs.
+        Returns:
+            The hidden state after each token, (tokens, width).
         """
-        (time, rows, _), groups = inputs.shape, len(biases)
-        with torch.autocast(inputs.device.type, enabled=False):
-            group = torch.eye(groups, dtype=weight.dtype, device=weight.device)
-            group = group.repeat_interleave(rows // groups, dim=0).expand(time, -1, -1)
-            weights = (torch.cat([weight, biases.to(weight.dtype).T], dim=1), self.from_step.weight)
-            inputs = torch.cat([inputs.to(weight.dtype), group], dim=2)
-            states = torch.lstm(
-                inputs,
-                [part.to(weight.dtype)[None].contiguous() for part in (hidden, cell)],
-                [_Swap.apply(each, self.torchs_order, 0) for each in weights],
-                has_biases=False,
-                num_layers=1,
-                dropout=0.0,
-                train=torch.is_grad_enabled(),
-                bidirectional=False,
-                batch_first=False,
-            )[0]
-            if self.watch:  # cuDNN keeps its gates to itself.
-                before = torch.cat([hidden.to(states.dtype)[None], states[:-1]])
-                self.watch(inputs @ weights[0].T + before @ weights[1].T)
-            return states
-
-
-class _Swap(torch.autograd.Function):
-    """`index_select` by an order that undoes itself, so that its gradient is one launch and not two."""
-
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, order: Tensor, dim: int) -> Tensor:
-        ctx.order, ctx.dim = order, dim
-        return values.index_select(dim, order)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return gradient.index_select(ctx.dim, ctx.order), None, None
+        state = first_state or (self.from_step.weight.new_zeros(len(captions.lengths), self.width),) * 2
+        with unrolled(self):
+            return backend_for(inputs).lstm_sequence(self, captions, inputs, to_gates, state, image_gates)

@@ -1,14 +1,11 @@
 """Multi-head attention (Vaswani et al. 2017), in parts, so that keys and values can be kept."""
 
-from contextlib import nullcontext
-
 import torch
 from torch import Tensor, nn
 
 from datamodules.batch import Rows
 from lightning_modules.blocks.attention import Annotations
 from lightning_modules.blocks.kernels import without_cudnn_attention
-from lightning_modules.blocks.launches import on_a_gpu
 from lightning_modules.blocks.step_linear import StepLinear
 
 
@@ -33,17 +30,17 @@ class MultiHeadAttention(nn.Module):
         causal: bool = False,
     ) -> Tensor:
         """(groups, queries, width) attend within their groups. `padding` is (groups, keys)."""
-        allowed = None if padding is None else ~padding[:, None, None]
-        with without_cudnn_attention() if on_a_gpu(queries) else nullcontext():
-            found = nn.functional.scaled_dot_product_attention(
-                self._split(queries), self._split(keys), self._split(values), allowed, is_causal=causal
+        mask = None if padding is None else ~padding[:, None, None]
+        with without_cudnn_attention():
+            attended = nn.functional.scaled_dot_product_attention(
+                self._split(queries), self._split(keys), self._split(values), mask, is_causal=causal
             )
-        return found.transpose(1, 2).flatten(2)
+        return attended.transpose(1, 2).flatten(2)
 
     def over_regions(self, annotations: Annotations, rows: Rows, queries: Tensor) -> Tensor:
         """The (rows, width) queries go to their images, so the regions are never copied for each row."""
-        found = self(_by_image(queries, rows, len(annotations.keys)), *annotations)
-        return found.flatten(0, 1).index_select(0, rows.slot)
+        attended = self(_by_image(queries, rows, len(annotations.keys)), *annotations)
+        return attended.flatten(0, 1).index_select(0, rows.slot)
 
     def weights(self, annotations: Annotations, rows: Rows, queries: Tensor) -> Tensor:
         """What `over_regions` never shows: its (rows, regions) weights, as a mean over the heads."""

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from datamodules.batch import Images, Rows
+from datamodules.batch import Images
 from lightning_modules.blocks.attention import Attention
+from lightning_modules.blocks.backends.choice import backend_for
 from lightning_modules.blocks.caption_decoder import State
 from lightning_modules.blocks.first_state import ProjectedState
-from lightning_modules.blocks.launches import on_a_gpu
 from lightning_modules.blocks.lstm import Lstm
 from lightning_modules.blocks.step_linear import unrolled
 
@@ -44,7 +44,7 @@ class Reviewer(nn.Module):
 
     def forward(self, images: Images, guide: Tensor | None = None) -> tuple[Tensor, State, Tensor]:
         """Thought vectors (images, steps, width), the last state, and attention (images, steps, regions)."""
-        rows = Rows.every(len(images.pooled), 1, images.pooled.device)._replace(whole=on_a_gpu(images.pooled))
+        rows = backend_for(images.pooled).rows(len(images.pooled), 1, images.pooled.device)
         hidden, cell = self.start(images.pooled)
         thoughts, attention = [], []
         with unrolled(self):

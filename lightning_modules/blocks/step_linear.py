@@ -29,7 +29,15 @@ class StepLinear(nn.Linear):
     """`nn.Linear`, with the same results and the same gradients of every order.
 
     Autograd would build a weight-sized gradient at every step and add them up, and autocast would cast the
-    weight at every step. Inside `unrolled`, both happen once for the whole caption.
+    weight at every step. Inside `unrolled`, both happen once for the whole caption. A decoder's loops
+    are already inside it, so use this layer wherever `advance` or `step` would use `nn.Linear`.
+
+    It maps (..., in_features) to (..., out_features), and its state dict is that of `nn.Linear`.
+
+    Args:
+        in_features: The width of the input.
+        out_features: The width of the output.
+        bias: Whether a learned bias is added. It is by default.
     """
 
     # By precision and gradient mode, either of which a loop may change as it goes.
@@ -54,7 +62,7 @@ class StepLinear(nn.Linear):
 
 @contextmanager
 def unrolled(module: nn.Module) -> Iterator[None]:
-    """Wraps a loop over the steps of `module`."""
+    """Wraps a loop over the steps of `module`, so that its `StepLinear` layers share work between them."""
     layers = [layer for layer in module.modules() if isinstance(layer, StepLinear) and layer.shared is None]
     for layer in layers:
         layer.shared = {}

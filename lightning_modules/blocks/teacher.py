@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.batch import Captions, Images
+from lightning_modules.blocks.backends.choice import backend_for
 from lightning_modules.blocks.captioner import Captioner, Reading
-from lightning_modules.blocks.launches import on_a_gpu
 from lightning_modules.blocks.lstm import Lstm
 
 
@@ -25,17 +25,17 @@ class CaptionEncoder(nn.Module):
     def forward(self, images: Images, captions: Captions) -> tuple[Tensor, Tensor]:
         """The Word LSTM's and the Caption LSTM's final states, max-pooled over captions: (images, width)."""
         embedded = self.embed(captions.targets)
-        word_states = self.word_lstm.read(captions, embedded, self.from_word)  # Eq. 1
+        word_states = self.word_lstm.run(captions, embedded, self.from_word)  # Eq. 1
         gated = self._strongest_attention(images, captions, self.query(word_states)) * embedded  # Eq. 2
-        caption_states = self.caption_lstm.read(captions, gated, self.from_gated_word)  # Eq. 3
+        caption_states = self.caption_lstm.run(captions, gated, self.from_gated_word)  # Eq. 3
         return _pool_final_states(word_states, captions), _pool_final_states(caption_states, captions)
 
     def _strongest_attention(self, images: Images, captions: Captions, queries: Tensor) -> Tensor:
         keys = self.key(images.regions)
         padding = keys.new_zeros(images.mask.shape).masked_fill(~images.mask, -torch.inf)[..., None]
         gates = []
-        # On a CPU a word at a time, as (tokens, regions, embedding) would be by far the largest tensor.
-        sizes = len(queries) if on_a_gpu(queries) else captions.sizes
+        # In chunks, as (tokens, regions, embedding) would be by far the largest tensor.
+        sizes = backend_for(queries).chunk_sizes(captions)
         for image, query in zip(captions.image.split(sizes), queries.split(sizes), strict=True):
             scores = torch.addcmul(padding[image], keys.index_select(0, image), query[:, None])
             gates.append(scores.softmax(dim=1).amax(dim=1))

@@ -68,8 +68,8 @@ class DecoderLayer(nn.Module):
     def self_attention(self, hidden: Tensor, captions: Captions) -> Tensor:
         """Self-attention for whole captions. Only the attention itself is padded."""
         queries, keys_values = (captions.unpack(part).flatten(0, 1) for part in self.words.project(hidden))
-        found = self.words.self_attend(queries, keys_values, causal=True)
-        return hidden + self.words.out(found[captions.slot, captions.time])
+        attended = self.words.self_attend(queries, keys_values, causal=True)
+        return hidden + self.words.out(attended[captions.slot, captions.time])
 
     def cross_attention(self, hidden: Tensor, rows: Rows, regions: Annotations) -> tuple[Tensor, Tensor]:
         """The rest of the layer. Returns its output, and the queries that it put to the regions."""

@@ -5,8 +5,9 @@ from torch import Tensor
 
 from datamodules.batch import Rows
 from datamodules.vocabulary import END
+from lightning_modules.blocks.backends.choice import backend_for
 from lightning_modules.decoding.rules import NO_RULES, Rules
-from lightning_modules.decoding.word_model import Decoded, WordModel, is_check_due, select
+from lightning_modules.decoding.word_model import Decoded, WordModel, select
 
 
 class _Finished:
@@ -17,7 +18,7 @@ class _Finished:
         self.totals = torch.full((searches, count), -torch.inf, device=device)
         self.ranks = self.totals.clone()
 
-    def offer(self, searches: Tensor, tokens: Tensor, totals: Tensor, divisor: float) -> None:
+    def add(self, searches: Tensor, tokens: Tensor, totals: Tensor, divisor: float) -> None:
         ranks = torch.cat([self.ranks[searches], totals / divisor], dim=1)
         ranks, best = (part[:, : self.ranks.size(1)] for part in ranks.sort(descending=True, stable=True))
         self.tokens[searches] = torch.cat([self.tokens[searches], tokens], 1).take_along_dim(
@@ -41,8 +42,8 @@ class _Finished:
         tokens = tokens.take_along_dim(order[..., None], dim=2).flatten(1, 2)
         totals = totals.gather(2, order).flatten(1)
         missing = totals.isinf()
-        lateness = 2 * missing.long() + _is_repeat(tokens.masked_fill(missing[..., None], -1))
-        kept = lateness.argsort(dim=1, stable=True)[:, :count]
+        demotion = 2 * missing.long() + _is_repeat(tokens.masked_fill(missing[..., None], -1))
+        kept = demotion.argsort(dim=1, stable=True)[:, :count]
         return tokens.take_along_dim(kept[..., None], dim=1), totals.gather(1, kept)
 
 
@@ -75,6 +76,7 @@ def beam_search(
     early never changes the result. With `groups`, each is such a search with its share of the beam.
     """
     state, device = model.state, model.state[0].device
+    backend = backend_for(state[0])
     images = torch.arange(len(state[0]), device=device)
     finished = _Finished(len(images) * groups, n_best, max_length, device)
     searches = _slots(images, groups).view(-1, groups)
@@ -85,28 +87,30 @@ def beam_search(
     with model.unrolled():
         for time in range(max_length):
             width = totals.size(1)
-            if is_check_due(time, device):
+            if backend.is_check_due(time):
                 best_possible = totals.view(len(images), groups, -1).amax(dim=2) / max_length**length_penalty
-                going = (best_possible > finished.ranks[searches, -1]).any(dim=1).nonzero().squeeze(1)
-                if not len(going):
+                active = (best_possible > finished.ranks[searches, -1]).any(dim=1).nonzero().squeeze(1)
+                if not len(active):
                     break
                 images, searches, tokens, totals, parents = (
-                    part[going] for part in (images, searches, tokens, totals, parents)
+                    part[active] for part in (images, searches, tokens, totals, parents)
                 )
-            said = tokens.flatten(0, 1)
+            prefixes = tokens.flatten(0, 1)
             rows = Rows.at(_slots(images, width), width)
             # At time 0 the index wraps round to the last place, which still holds the end token.
-            log_probabilities, state = model.step(rows, said[:, time - 1], select(state, parents.flatten()))
-            log_probabilities = rules.apply(log_probabilities, said[:, :time])
+            log_probabilities, state = model.step(
+                rows, prefixes[:, time - 1], select(state, parents.flatten())
+            )
+            log_probabilities = rules.apply(log_probabilities, prefixes[:, :time])
             if groups == 1:
                 totals, parents, words = _best(totals, log_probabilities, beam)
             else:
                 totals, parents, words = _diverse(totals, log_probabilities, beam, groups, diversity)
             parents = parents + width * torch.arange(len(images), device=device)[:, None]
-            tokens = said[parents]
+            tokens = prefixes[parents]
             tokens[..., time] = words
             ends = (words == END) | (time == max_length - 1)
-            finished.offer(
+            finished.add(
                 searches.flatten(),
                 tokens.view(searches.numel(), -1, max_length),
                 totals.masked_fill(~ends, -torch.inf).view(searches.numel(), -1),

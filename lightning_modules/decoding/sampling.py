@@ -7,9 +7,9 @@ from torch import Tensor
 
 from datamodules.batch import Captions, Rows
 from datamodules.vocabulary import END
-from lightning_modules.blocks.launches import on_a_gpu
+from lightning_modules.blocks.backends.choice import backend_for
 from lightning_modules.decoding.rules import NO_RULES, Rules
-from lightning_modules.decoding.word_model import Decoded, WordModel, is_check_due, select
+from lightning_modules.decoding.word_model import Decoded, WordModel, select
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ def generate(
 ) -> Decoded:
     """For each image, `samples` sampled captions and then, if asked for, the greedy one, in one pass."""
     images, per_image, device = len(model.state[0]), samples + greedy, model.state[0].device
-    rows = Rows.every(images, per_image, device)._replace(whole=on_a_gpu(model.state[0]))
+    backend = backend_for(model.state[0])
+    rows = backend.rows(images, per_image, device)
     state = select(model.state, rows.image)
     tokens = torch.full((len(rows.slot), max_length), END, device=device)
     totals = torch.zeros(len(rows.slot), dtype=torch.float32, device=device)
@@ -52,20 +53,16 @@ def generate(
     words, ended = torch.full_like(rows.slot, END), torch.zeros_like(rows.slot, dtype=torch.bool)
     with model.unrolled():
         for time in range(max_length):
-            if is_check_due(time, device) and len(going := (~ended).nonzero().squeeze(1)) < len(ended):
-                if not len(going):
+            if backend.is_check_due(time) and len(active := (~ended).nonzero().squeeze(1)) < len(ended):
+                if not len(active):
                     break
                 if not rows.whole:
-                    rows, state = Rows.at(rows.slot[going], per_image), select(state, going)
-                    words, ended = words[going], ended[going]
+                    rows, state = Rows.at(rows.slot[active], per_image), select(state, active)
+                    words, ended = words[active], ended[active]
             log_probabilities, state = model.step(rows, words, state)
-            log_probabilities = rules.apply(
-                log_probabilities, tokens[:, :time] if rows.whole else tokens[rows.slot, :time]
-            )
+            log_probabilities = rules.apply(log_probabilities, _at(rows, tokens[:, :time]))
             if samples:
-                words = sampler.draw(
-                    log_probabilities, uniform[:, time] if rows.whole else uniform[rows.slot, time]
-                )
+                words = sampler.draw(log_probabilities, _at(rows, uniform[:, time]))
             if greedy:
                 words = torch.where(rows.slot % per_image == samples, log_probabilities.argmax(dim=1), words)
             words = words.masked_fill(ended, END)
@@ -92,8 +89,13 @@ def mix_in_own_words(model: WordModel, captions: Captions, rate: float | Tensor)
     return captions._replace(inputs=torch.cat(inputs))
 
 
+def _at(rows: Rows, values: Tensor) -> Tensor:
+    """These rows of values that have one for every place in the grid."""
+    return values if rows.whole else values[rows.slot]
+
+
 def _invert(weights: Tensor, uniform: Tensor) -> Tensor:
     # One random number for each row, where torch.multinomial draws one for each word of the vocabulary.
     cumulative = weights.cumsum(dim=1)
-    threshold = (1 - uniform[:, None]) * cumulative[:, -1:]  # Above zero, so a struck word is never drawn.
+    threshold = (1 - uniform[:, None]) * cumulative[:, -1:]  # Above zero, so a banned word is never drawn.
     return torch.searchsorted(cumulative, threshold).squeeze(1).clamp(max=weights.size(1) - 1)

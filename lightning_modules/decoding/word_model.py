@@ -10,11 +10,6 @@ from torch import Tensor
 
 from datamodules.batch import Rows
 from lightning_modules.blocks.caption_decoder import State
-from lightning_modules.blocks.launches import EMULATED_GPU, FIXED_SHAPES
-
-# Asking which captions have ended makes the host wait for a GPU, so it is asked only this often.
-WORDS_BETWEEN_CHECKS = 3
-WORDS_BETWEEN_CHECKS_ON_A_CPU = 1
 
 
 class WordModel(Protocol):
@@ -60,10 +55,3 @@ class Ensemble:
 
 def select(state: State, rows: Tensor) -> State:
     return tuple(part.index_select(0, rows) for part in state)
-
-
-def is_check_due(time: int, device: torch.device) -> bool:
-    """Whether to ask, before this word, which captions have ended."""
-    plain = device.type == "cpu" and not EMULATED_GPU.get()
-    interval = WORDS_BETWEEN_CHECKS_ON_A_CPU if plain else WORDS_BETWEEN_CHECKS
-    return time > 0 and time % interval == 0 and not FIXED_SHAPES.get()

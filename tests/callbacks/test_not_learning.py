@@ -51,5 +51,6 @@ def test_a_whole_sequence_call_shows_the_same_gates_as_single_steps():
     lstm.watch, state = seen.append, (zeros, zeros)
     for word in words:
         state = lstm(*state, known=decoder.from_word(word))
-    lstm.along(words, decoder.from_word.weight, decoder.from_word.bias[None], zeros, zeros)
+    weights = decoder.from_word.weight, lstm.from_step.weight
+    lstm.kernels.sequence(words, weights, decoder.from_word.bias[None], (zeros, zeros), lstm.watch)
     torch.testing.assert_close(torch.stack(seen[:3]), seen[3], rtol=1e-4, atol=1e-4)

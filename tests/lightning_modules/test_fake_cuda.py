@@ -8,7 +8,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 
 from datamodules.batch import Captions
-from lightning_modules.blocks.launches import FIXED_SHAPES, switched_on
+from lightning_modules.blocks.backends.choice import fixed_shapes
 from tests.lightning_modules.generated import CAPTIONS, EVERY_STAGE, batch_of, build, padded, start
 
 # One method for each decoder, stage and kind of guidance, as a fake operator costs far more than a real one.
@@ -61,7 +61,7 @@ def losses(module, stage, dtype):
         batch = torch.utils._pytree.tree_map_only(torch.Tensor, on_cuda, batch)
         if stage != "self_critical":  # Packed samples have sizes that depend on values.
             return module.losses(batch)
-        with switched_on(FIXED_SHAPES):
+        with fixed_shapes():
             return module.losses(batch._replace(captions=Captions.pad(*map(on_cuda, tokens))))
 
 

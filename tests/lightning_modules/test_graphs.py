@@ -12,7 +12,7 @@ from benchmarks.emulated_gpu import emulated_gpu
 from datamodules.batch import Captions
 from datamodules.vocabulary import END
 from lightning_modules.base import Term
-from lightning_modules.blocks.launches import FIXED_SHAPES, switched_on
+from lightning_modules.blocks.backends.choice import fixed_shapes
 from lightning_modules.decoding.search import Search
 from lightning_modules.options import TeacherForcing
 from lightning_modules.replayed import ReplayedSearch, ReplayedStep
@@ -70,7 +70,7 @@ def test_every_form_of_a_batch_has_the_same_losses_and_gradients(method, stage):
     noise = torch.nn.functional.pad(tokens, (0, 0, 0, 1), value=7)
     fixed = batch._replace(captions=Captions.pad(noise, torch.nn.functional.pad(lengths, (0, 1))))
     expected = outcome(module.losses, module, batch)
-    with switched_on(FIXED_SHAPES):
+    with fixed_shapes():
         assert_close(outcome(module.losses, module, fixed), expected, rtol=1e-3, atol=1e-4)
     with emulated_gpu():
         assert_close(outcome(module.losses, module, batch), expected, rtol=1e-3, atol=1e-4)

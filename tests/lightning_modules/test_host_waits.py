@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from datamodules.vocabulary import END
-from lightning_modules.decoding import word_model
+from lightning_modules.blocks.backends import choice
 from lightning_modules.decoding.search import Search
 from lightning_modules.decoding.word_model import Ensemble
 from lightning_modules.options import TeacherForcing
@@ -38,7 +38,7 @@ CHECKS = (LONG - SHORT) // 3  # Free decoding may ask who has ended at every thi
 
 @pytest.fixture(autouse=True)
 def checks_as_on_a_gpu(monkeypatch):
-    monkeypatch.setattr(word_model, "WORDS_BETWEEN_CHECKS_ON_A_CPU", word_model.WORDS_BETWEEN_CHECKS)
+    monkeypatch.setattr(choice, "WORDS_BETWEEN_CHECKS_ON_A_CPU", choice.WORDS_BETWEEN_CHECKS)
 
 
 class Operators(TorchDispatchMode):

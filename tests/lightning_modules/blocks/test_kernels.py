@@ -2,7 +2,6 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from lightning_modules.blocks.launches import EMULATED_GPU, switched_on
 from lightning_modules.blocks.multi_head import MultiHeadAttention
 from tests.lightning_modules.generated import on_a_gpu
 
@@ -25,7 +24,7 @@ def test_attention_switches_cudnn_off_and_then_on_again():
                 allowed.append(torch.backends.cuda.cudnn_sdp_enabled())
             return function(*args, **kwargs or {})
 
-    with switched_on(EMULATED_GPU), Watch():
+    with Watch():
         MultiHeadAttention(8, 2)(*torch.ones(3, 1, 2, 8))
     assert allowed == [False] and torch.backends.cuda.cudnn_sdp_enabled()
 

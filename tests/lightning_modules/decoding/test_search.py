@@ -206,7 +206,7 @@ def test_dropping_finished_images_never_changes_a_result(options, monkeypatch):
     module.captioner.decoder.to_words.bias[END] += 2
     reading, found = module(draw_images(40)), []
     for words in (1, 3, 100):
-        monkeypatch.setattr("lightning_modules.decoding.word_model.WORDS_BETWEEN_CHECKS_ON_A_CPU", words)
+        monkeypatch.setattr("lightning_modules.blocks.backends.choice.WORDS_BETWEEN_CHECKS_ON_A_CPU", words)
         found.append(beam_search(reading, 15, beam=3, **options))
     assert_close(found[:2], found[1:])
 
