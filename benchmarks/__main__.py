@@ -47,6 +47,8 @@ def measurements(work: Workloads, rounds: int, folder: Path) -> Iterator[tuple[s
     for preset, control, stage in (
         ("ltg-soft-attention", "soft-attention", "cross_entropy"),
         ("ltg-review-net", "review-net", "cross_entropy"),
+        ("ltg-plus", "transformer", "cross_entropy"),
+        ("ltg-plus", "transformer", "self_critical"),
         ("fc-hsg", "fc", "cross_entropy"),
         ("fc-hsg", "fc", "self_critical"),
         ("updown-hsg", "updown", "cross_entropy"),

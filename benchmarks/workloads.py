@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from benchmarks import baseline, generated
 from benchmarks.baseline_models import Plain, PlainFc, PlainUpDown
 from benchmarks.baseline_transformer import PlainTransformer
+from benchmarks.guides import GeneratedTrainingSet, generated_knowledge
 from callbacks.self_critical_cider import cider_reward
 from datamodules.batch import Batch
 from guidecap.config.methods import build_module
@@ -31,7 +32,7 @@ from lightning_modules.self_critical import Reward, SelfCritical
 
 Work = Callable[[], Any]
 
-CLIP, BEAM, REWARD_IMAGES = 5.0, 5, 64
+CLIP, BEAM, REWARD_IMAGES, STORED_IMAGES = 5.0, 5, 64, 1000
 # Small enough that timed steps leave the model as it is, and so the work the same.
 LEARNING_RATE = 1e-8
 
@@ -124,8 +125,13 @@ class Workloads:
 
     def module(self, preset: str, stage: str, held: bool = True) -> CaptioningModule:
         config = resolve(preset, [*self.settings, f"{stage}.learning_rate={LEARNING_RATE}"])
-        module = build_module(config, self.shape).to(self.device)
-        module.start_stage(stage, config.stage(stage))
+        module = build_module(config, self.shape)
+        if (
+            module.guides
+        ):  # A step only looks up what was found beforehand, so the store's size hardly counts.
+            with generated_knowledge():
+                module.guides.fit(GeneratedTrainingSet(STORED_IMAGES, self.shape))
+        module.to(self.device).start_stage(stage, config.stage(stage))
         if stage == "self_critical":
             module.self_critical = (
                 _HeldSelfCritical(self._reward, lengths=self.lengths) if held else SelfCritical(self._reward)

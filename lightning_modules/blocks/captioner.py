@@ -50,6 +50,11 @@ class Reading:
         logits = self.decoder.logits(hidden)
         return self.gates(logits, hidden, self.guide_scores, image) if self.gates else logits
 
+    def gate_values(self, trace: Trace) -> Tensor:
+        """How far each guide is followed at every token, (tokens, guides)."""
+        assert self.gates
+        return self.gates.gate(trace.hidden[-1])
+
     def log_probs(self, trace: Trace) -> Tensor:
         """The next word's distribution at every token, (tokens, vocabulary)."""
         return self.logits(trace.hidden[-1], trace.captions.image).log_softmax(dim=1, dtype=self._precise)

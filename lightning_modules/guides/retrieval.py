@@ -49,13 +49,16 @@ class CaptionStore(WordGuide):
         self.count = count
 
     @abstractmethod
+    def stock(self, train: TrainingSet) -> None:
+        """Makes the entries and `keep`s them. Called again, it swaps in another dataset's."""
+
+    @abstractmethod
     def cosines(self, pooled: Tensor, to_images: Tensor) -> Tensor:
         """(images, entries), given the images' cosines to the training images."""
 
     def keep(
         self, train: TrainingSet, owners: Tensor, words: sparse.csr_array, texts: Sequence[Sequence[str]]
     ) -> None:
-        """Stores the entries, and searches them for every training image."""
         self.register_buffer("mean", train.pooled.mean(dim=0, dtype=torch.float32))
         self.register_buffer("images", centred(train.pooled, self.mean))
         self.register_buffer("owners", owners)
@@ -63,12 +66,16 @@ class CaptionStore(WordGuide):
         self.register_buffer("words", torch.from_numpy(words.indices).int())
         self.register_buffer("shares", torch.from_numpy(words.data))
         self.register_buffer("offsets", torch.arange(int(self.starts.diff().max())))
-        self.register_buffer("usual_share", train.usual_share)
         text = bytearray(json.dumps(texts).encode())
         self.register_buffer("texts", torch.frombuffer(text, dtype=torch.uint8))
+
+    def fit(self, train: TrainingSet) -> None:
+        self.stock(train)
+        # It stays when the store is swapped, because the gates correct what the decoder learnt to expect.
+        self.register_buffer("usual_share", train.usual_share)
         searched = {name: each for name, each in self.state_dict().items() if each.is_floating_point()}
         del searched["shares"], searched["usual_share"]  # So that every vocabulary shares one search.
-        inputs = type(self).__name__, self.count, COPY, searched, owners, train.identities
+        inputs = type(self).__name__, self.count, COPY, searched, self.owners, train.identities
         for name, found in cached(lambda: self._search_all(train), "nearest", *inputs).items():
             self.register_buffer(name, found, persistent=False)
 
@@ -122,7 +129,7 @@ class Neighbours(CaptionStore):
     def __init__(self, count: int = 16) -> None:
         super().__init__(count)
 
-    def fit(self, train: TrainingSet) -> None:
+    def stock(self, train: TrainingSet) -> None:
         self.keep(train, torch.arange(len(train)), train.image_words, train.captions)
 
     def cosines(self, pooled: Tensor, to_images: Tensor) -> Tensor:
@@ -140,7 +147,7 @@ class Retrieved(CaptionStore):
         super().__init__(count)
         self.text_tower = text_tower
 
-    def fit(self, train: TrainingSet) -> None:
+    def stock(self, train: TrainingSet) -> None:
         tower, texts = TextTower(train, self.text_tower), [text for own in train.captions for text in own]
         self.register_buffer("projection", tower.image_projection)
         self.register_buffer("embedding_mean", self._embed(train.pooled).mean(dim=0))

@@ -11,7 +11,7 @@ from torch import Tensor
 from datamodules.dataset import Dataset
 from datamodules.errors import DataError
 from datamodules.io.progress import Progress
-from datamodules.vocabulary import FIRST_WORD, Vocabulary
+from datamodules.vocabulary import FIRST_WORD, References, Vocabulary
 from lightning_modules.guides.cache import cached
 
 
@@ -35,7 +35,7 @@ class TrainingSet:
         self.captions = [dataset.images[index].captions for index in self._indices]
 
     def __len__(self) -> int:
-        return len(self._indices)
+        return len(self.captions)
 
     @cached_property
     def pooled(self) -> Tensor:
@@ -62,11 +62,15 @@ class TrainingSet:
         digests = np.stack([self._dataset.pictures, self._dataset.descriptions])[:, self._indices]
         return torch.from_numpy(digests.view(np.int64))
 
+    def tokens(self) -> References:
+        """The captions' token ids."""
+        images = (self._dataset.images[index] for index in self._indices)
+        return self.vocabulary.encode([image.words(self.vocabulary.tokenizer) for image in images])
+
     @cached_property
     def caption_words(self) -> sparse.csr_array:
         """(captions, vocabulary): 1 where a caption has a word."""
-        images = (self._dataset.images[index] for index in self._indices)
-        encoded = self.vocabulary.encode([image.words(self.vocabulary.tokenizer) for image in images])
+        encoded = self.tokens()
         caption = np.repeat(np.arange(len(encoded.caption_lengths)), encoded.caption_lengths)
         known = (encoded.words >= FIRST_WORD) & (encoded.words < len(self.vocabulary))
         places, shape = (caption[known], encoded.words[known]), (len(self.owners), len(self.vocabulary))
