@@ -23,7 +23,7 @@ class CudaBackend(Backend):
         for current in captions.by_time(inputs).unbind():
             state, attention = step(rows, current, state)
             steps.append((state[::2], attention))
-        return joined(steps, lambda parts: captions.by_token(torch.stack(list(parts))))
+        return joined(steps, lambda parts: captions.by_token(torch.stack(parts)))
 
     def lstm_cell(self, lstm: LstmParts, gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
         return lstm.kernels.cell(gates, cell)

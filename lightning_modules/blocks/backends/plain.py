@@ -101,8 +101,8 @@ class Backend:
         return hidden
 
 
-def joined(steps: Sequence[Outputs], join: Callable[[Sequence[Tensor]], Tensor]) -> Outputs:
+def joined(steps: Sequence[Outputs], join: Callable[[list[Tensor]], Tensor]) -> Outputs:
     """The outputs of all the steps as one."""
-    hidden = tuple(join(layer) for layer in zip(*(layers for layers, _ in steps), strict=True))
+    hidden = tuple(join(list(layer)) for layer in zip(*(layers for layers, _ in steps), strict=True))
     attention = [weights for _, weights in steps if weights is not None]
     return hidden, join(attention) if attention else None
