@@ -29,6 +29,6 @@ class CaptionSamples(Callback):
         # Rank 0's first batch is the same on any number of ranks.
         if self.count and batch_idx == 0 and trainer.is_global_zero and pl_module.is_captioning:
             data = pl_module.data
-            images = [data.dataset.images[index] for index in data.validation_indices()[: self.count]]
+            images = [data.dataset.images[index] for index in data.indices("val")[: self.count]]
             captions = map(data.vocabulary.decode, outputs.tolist())
             self.show(list(zip(images, captions, strict=False)))

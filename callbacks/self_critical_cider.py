@@ -10,9 +10,12 @@ from torch import Tensor, nn
 
 from caption_metrics.bleu import SentenceBleu
 from caption_metrics.cider import CiderD
-from datamodules.vocabulary import References
+from datamodules.karpathy import KarpathyDataModule
+from datamodules.tokenizers import words
+from datamodules.vocabulary import END, References, Vocabulary
 from lightning_modules.base import CaptioningModule
 from lightning_modules.blocks.captioner import Captioner
+from lightning_modules.decoded_words import decoded_words
 from lightning_modules.self_critical import Reward, SelfCritical
 
 
@@ -43,11 +46,29 @@ class MixedReward(nn.Module):
         return torch.stack(scores).sum(dim=0)
 
 
+class DecodedReward(nn.Module):
+    """For a model that writes pieces: the reward that a model of `words` would get for the same text."""
+
+    def __init__(self, build: Callable[[References], Reward], data: KarpathyDataModule) -> None:
+        super().__init__()
+        images = [data.dataset.images[index] for index in data.indices("train")]
+        self.pieces, self.words = data.vocabulary, Vocabulary.from_images(images, "words", min_count=1)
+        self.reward = build(self.words.encode_images(images))
+
+    def forward(self, tokens: Tensor, lengths: Tensor, positions: Tensor) -> Tensor:
+        said = decoded_words(tokens, self.pieces, words, self.words)
+        return self.reward(said, (said != END).sum(dim=2) + (tokens == END).any(dim=2), positions)
+
+
 class SelfCriticalCider(Callback):
     """Builds the reward from the training captions and hands it to the module.
 
-    For another reward, pass a function from the training `References` to a `Reward`.
-    `kl` weighs a divergence from the captioner as it was when the stage began.
+    Args:
+        samples: Captions to sample for each image.
+        baseline: "greedy", or "mean" for the mean reward of the image's other samples.
+        reward: A function from the training `References` to a `Reward`. Both are in whole words, even
+            if the model writes pieces.
+        kl: The weight of a divergence from the captioner as it was when the stage began.
     """
 
     def __init__(
@@ -64,7 +85,8 @@ class SelfCriticalCider(Callback):
         if stage != "fit":
             return
         assert isinstance(pl_module, CaptioningModule)
-        reward = self.build_reward(pl_module.data.references("train"))
+        data, build = pl_module.data, self.build_reward
+        reward = DecodedReward(build, data) if data.vocabulary.pieces else build(data.references("train"))
         if isinstance(reward, nn.Module):
             reward.to(trainer.strategy.root_device)
         pl_module.start_stage("self_critical")

@@ -4,14 +4,41 @@ Named tuples, because torch and Lightning know how to pin those and move them to
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from datamodules.errors import DataError
 from datamodules.features.record import Features
 from datamodules.vocabulary import END
+
+
+class ImageExtras(dict[str, Any]):
+    """Each field is an (images, ...) tensor, or a list with a text for each image."""
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise DataError(
+            f"The model reads the field {name!r} of each image, and these images have {_listed(self)}. "
+            f"For a new picture, give --field {name}=VALUE, or fields= in Python. For a dataset, prepare it "
+            f"with --keep {name}:image. A field of each caption is in batch.captions.extras."
+        )
+
+
+class CaptionExtras(dict[str, Any]):
+    """Each field is an (images, per_image, ...) tensor padded with zeros, or each image's list of texts."""
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise DataError(
+            f"The model reads the field {name!r} of each caption, and these captions have {_listed(self)}. "
+            f"Prepare the dataset with --keep {name}:caption. "
+            "A field of each image is in batch.images.extras."
+        )
+
+
+def _listed(extras: dict[str, Any]) -> str:
+    return f"only {', '.join(map(repr, extras))}" if extras else "no fields"
 
 
 class Images(NamedTuple):
@@ -20,9 +47,12 @@ class Images(NamedTuple):
     pooled: Tensor  # (images, width), the global vector
     attributes: Tensor | None = None  # (images, frequent words), added by the methods that predict them
     guides: Tensor | None = None  # (images, guides, vocabulary), added by a module that has guides
+    ids: Sequence[int | str | None] = ()  # the dataset's. A new picture has its path, or else None.
+    extras: ImageExtras = ImageExtras()
 
     @staticmethod
     def stack(features: Sequence[Features]) -> "Images":
+        """The features alone. A `Collator` adds the rest."""
         counts = np.array([len(image.regions) for image in features])
         regions = np.empty((len(features), counts.max(), features[0].regions.shape[1]), np.float16)
         for row, image, count in zip(regions, features, counts, strict=True):
@@ -32,8 +62,13 @@ class Images(NamedTuple):
         return Images(torch.from_numpy(regions), torch.from_numpy(mask), torch.from_numpy(pooled))
 
     def on(self, device: torch.device) -> "Images":
-        """Stored features, which have no attributes yet, on another device."""
-        return Images(self.regions.to(device), self.mask.to(device), self.pooled.to(device))
+        """The same images, with every tensor on `device`."""
+        moved = ImageExtras({name: _moved(each, device) for name, each in self.extras.items()})
+        return Images._make(_moved(part, device) for part in self)._replace(extras=moved)
+
+
+def _moved(value: Any, device: torch.device) -> Any:
+    return value.to(device) if isinstance(value, Tensor) else value
 
 
 class Rows(NamedTuple):
@@ -73,6 +108,9 @@ class Captions(NamedTuple):
     sizes: list[int]  # how many captions have a token at each time
     lengths: Tensor  # (images, per_image), counting the end token; 0 where an image has fewer captions
     alive: Tensor | None = None  # (tokens,)
+    # Only human captions have these.
+    text: Sequence[Sequence[str]] = ()  # each image's captions, as they were written
+    extras: CaptionExtras = CaptionExtras()
 
     @staticmethod
     def pack(tokens: Tensor, lengths: Tensor) -> "Captions":
@@ -107,6 +145,15 @@ class Captions(NamedTuple):
         return (
             values if self.alive is None else values.where(self.alive.view(-1, *[1] * (values.dim() - 1)), 0)
         )
+
+    def per_token(self, values: Tensor) -> Tensor:
+        """(images, per_image, ...) values as (tokens, ...): each token gets its caption's."""
+        if values.shape[:2] != self.lengths.shape:
+            raise ValueError(
+                f"per_token needs a value for each caption, {tuple(self.lengths.shape)}, and was given "
+                f"{tuple(values.shape)}. For a value of each image, write values[captions.image]."
+            )
+        return values.flatten(0, 1)[self.slot]
 
     def by_time(self, values: Tensor) -> Tensor:
         """(tokens, width) values as (time, captions, width). What lies past a caption's end means nothing."""

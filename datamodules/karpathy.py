@@ -1,80 +1,60 @@
 """The DataModule: a prepared dataset's train, val and test splits as batches."""
 
 import logging
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from inspect import signature
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from pytorch_lightning import LightningDataModule, Trainer
+from torch import from_numpy
 from torch.utils.data import DataLoader
 
-from datamodules.batch import Batch, Captions, Images
+from datamodules.batch import Batch, Images
+from datamodules.collation import Collator, Example
 from datamodules.dataset import Dataset
 from datamodules.errors import DataError
+from datamodules.given_fields import describe_fields
 from datamodules.io.paths import user_path
+from datamodules.loading.loaders import batch_loader
 from datamodules.loading.sampler import BatchPlan, TrainingSampler, evaluation_plans
-from datamodules.loading.worker_signals import LeaveSignalsToParent, start_method
+from datamodules.loading.split import Split, captioned
 from datamodules.lost_text import cut_captions, dropped_numbers, unknown_words
 from datamodules.origin import Origin
+from datamodules.pieces import HUB, Pieces
 from datamodules.tokenizers import TOKENIZERS, scorers_words
 from datamodules.trained_pictures import TrainedPictures
-from datamodules.vocabulary import UNKNOWN, References, Vocabulary
+from datamodules.vocabulary import References, Vocabulary
 
 log = logging.getLogger(__name__)
-
-
-class _Split(torch.utils.data.Dataset[Batch]):
-    """The captioned images of one split. An item is a whole batch."""
-
-    def __init__(
-        self,
-        dataset: Dataset,
-        name: str,
-        vocabulary: Vocabulary,
-        tokenizer: str,
-        max_length: int,
-        left_out: Container[int] = (),
-    ) -> None:
-        self.name = name
-        self.dataset, self.vocabulary_size, self.max_length = dataset, len(vocabulary), max_length
-        self.indices = np.array([i for i in _captioned(dataset, name) if i not in left_out], np.int64)
-        if not len(self.indices):
-            raise DataError(f"{dataset.path} has no captioned images in its {name} split, which is needed.")
-        self.references = vocabulary.encode([dataset.images[i].words(tokenizer) for i in self.indices])
-        self.ended = self.references.with_end()
-        self.first_caption = np.cumsum(self.ended.captions_per_image) - self.ended.captions_per_image
-        self.first_word = np.cumsum(self.ended.caption_lengths) - self.ended.caption_lengths
-
-    def __getitem__(self, plan: BatchPlan) -> Batch:
-        images, captions = self.images(plan.positions), self._captions(plan.positions)
-        positions = torch.from_numpy(plan.positions)
-        return Batch(
-            positions, images, captions, plan.image_count, plan.caption_count, plan.repeated, self.name
-        )
-
-    def images(self, positions: np.ndarray) -> Images:
-        return Images.stack([self.dataset.features(int(index)) for index in self.indices[positions]])
-
-    def _captions(self, positions: np.ndarray) -> Captions:
-        counts = self.ended.captions_per_image[positions, None]
-        present = np.arange(counts.max()) < counts  # (images, per_image)
-        caption = self.first_caption[positions, None] + np.arange(counts.max()) * present
-        # A caption that is cut off loses its end token, so the model is not taught to stop there.
-        lengths = np.minimum(self.ended.caption_lengths[caption], self.max_length) * present
-        tokens = self.ended.words.take(self.first_word[caption, None] + np.arange(lengths.max()), mode="clip")
-        tokens[tokens >= self.vocabulary_size] = UNKNOWN
-        return Captions.pack(torch.from_numpy(tokens), torch.from_numpy(lengths))
 
 
 class KarpathyDataModule(LightningDataModule):
     """Serves a dataset made by `guidecap prepare`.
 
-    `batch_size` counts images over all ranks. The DataModule deals them out itself, so give the Trainer
-    `use_distributed_sampler=False`. `more_words`, such as a trained model's, follow the dataset's own.
+    It deals batches out to the ranks itself, so give the Trainer `use_distributed_sampler=False`.
+    A subclass may override `extras` and `collator_class`, and passes any keywords on to this constructor.
+
+    Args:
+        path: The dataset's folder.
+        batch_size: Training images in a batch, over all ranks.
+        evaluation_batch_size: Validation or test images in one rank's batch.
+        min_count: A word that occurs less often in training is unknown. Pieces of words are all kept.
+        max_length: The most tokens in a caption, with its end.
+        restval: Whether the restval images train too.
+        seed: Decides the order of the training images.
+        workers: Loader processes for each rank.
+        max_training_batches: A count of batches for each epoch, or a share if it is a float.
+        max_validation_batches: The same for validation.
+        reshuffle: Whether each epoch has an order of its own.
+        more_words: Tokens that follow the dataset's own in the vocabulary, such as a trained model's.
+        tokenizer: "words", "letters", "hf:NAME", or a trained model's `vocabulary.pieces`.
+        vocabulary: A trained model's, which takes the place of `min_count`, `more_words` and `tokenizer`.
     """
+
+    collator_class: ClassVar[type[Collator]] = Collator
 
     def __init__(
         self,
@@ -91,29 +71,27 @@ class KarpathyDataModule(LightningDataModule):
         max_validation_batches: float | None = None,
         reshuffle: bool = True,
         more_words: Sequence[str] = (),
-        tokenizer: str = "words",
+        tokenizer: str | Pieces = "words",
+        vocabulary: Vocabulary | None = None,
     ) -> None:
         super().__init__()
-        if tokenizer not in TOKENIZERS:
-            raise DataError(f"tokenizer must be {' or '.join(TOKENIZERS)}, not {tokenizer!r}.")
         self.batch_size, self.evaluation_batch_size = batch_size, evaluation_batch_size
         self.max_training_batches, self.max_validation_batches = max_training_batches, max_validation_batches
         self.max_length, self.restval, self.seed, self.workers = max_length, restval, seed, workers
-        self.min_count, self.reshuffle, self.tokenizer = min_count, reshuffle, tokenizer
+        self.min_count, self.reshuffle = min_count, reshuffle
         self.dataset = Dataset(user_path(path))
-        training = (self.dataset.images[index] for index in self.dataset.indices("train"))
-        own = Vocabulary.from_captions(
-            (caption for image in training for caption in image.words(tokenizer)), min_count
-        )
-        self.vocabulary = Vocabulary(
-            [*own.words, *(word for word in more_words if word not in own)], tokenizer
-        )
+        if vocabulary is None:
+            training = (self.dataset.images[index] for index in self.dataset.indices("train"))
+            vocabulary = Vocabulary.from_images(training, _loaded(tokenizer), min_count, more_words)
+        else:
+            more_words = vocabulary.words
+        self.vocabulary, self.tokenizer = vocabulary, vocabulary.tokenizer
         if not self.vocabulary.words:
             raise DataError(
                 f"No word occurs {min_count} times in the training captions of {path}. "
                 "Lower captions.min_count or prepare more images."
             )
-        self._splits: dict[str, _Split] = {}
+        self._splits: dict[str, Split] = {}
         self._said_what_is_lost = self.scores_letters_only = False
         self.left_out: set[int] | None = None  # indices in the dataset, once `leave_out` has chosen them
         # Not save_hyperparameters, which would also take a subclass's, and those may not be plain values.
@@ -125,24 +103,59 @@ class KarpathyDataModule(LightningDataModule):
             self._said_what_is_lost, split = True, self._split("train")
             cleaned = [self.dataset.images[i] for i in split.indices] if self.tokenizer == "letters" else []
             cut = cut_captions(split.references.caption_lengths, self.max_length)
-            rare = unknown_words(split.references.words, len(self.vocabulary), self.min_count)
+            rare = unknown_words(split.references.words, self.vocabulary, self.min_count)
             for sentence in filter(None, (cut, rare, dropped_numbers(cleaned))):
                 log.warning(sentence)
 
     def _options(self) -> dict[str, Any]:
-        names = signature(KarpathyDataModule).parameters.keys() - {"path", "more_words"}
+        names = signature(KarpathyDataModule).parameters.keys() - {"path", "more_words", "vocabulary"}
         return {name: np.asarray(getattr(self, name)).item() for name in sorted(names)}  # No numpy scalars.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"trainer": None}  # A spawned loader worker gets a copy.
 
     @property
     def origin(self) -> Origin:
-        manifest, words = self.dataset.manifest, self.vocabulary.words
-        path, pictures = str(self.dataset.path), TrainedPictures.of(self.dataset).to_text()
-        features = manifest.fingerprint, manifest.extractor
-        return Origin(path, self.min_count, words, *features, pictures, self.tokenizer)
+        """What a model that is trained on this data keeps of it."""
+        manifest, pieces = self.dataset.manifest, self.vocabulary.pieces
+        return Origin(
+            str(self.dataset.path),
+            self.min_count,
+            self.vocabulary.words,
+            manifest.fingerprint,
+            manifest.extractor,
+            TrainedPictures.of(self.dataset).to_text(),
+            self.tokenizer,
+            pieces.definition if pieces else None,
+            describe_fields(self.extras(0), self.dataset.fields),
+        )
+
+    def extras(self, index: int) -> dict[str, Any]:
+        """The extra fields of `dataset.images[index]`, which by default are those that `prepare` kept.
+
+        Each is a number, text or a NumPy array for the image, or a list with one for each caption.
+        """
+        return self.dataset.extras(index)
+
+    def examples(self, indices: Iterable[int]) -> list[Example]:
+        """The images at these places in `dataset.images`, ready for the collator."""
+        records = ((int(index), self.dataset.images[index]) for index in indices)
+        return [
+            Example(self.dataset.features(at), each.id, each.captions, self.extras(at))
+            for at, each in records
+        ]
+
+    @property
+    def collator(self) -> Collator:
+        return self.collator_class(self.vocabulary, self.max_length)
+
+    def images(self, indices: Iterable[int]) -> Images:
+        """The images at these places in `dataset.images`, as a model is given them."""
+        return self.collator.images(self.examples(indices))
 
     def leaked(self, split: str, trained: TrainedPictures) -> tuple[list[int], int]:
         """Those of a held-out split's captioned images that have trained a model, and how many it has."""
-        indices = _captioned(self.dataset, split)
+        indices = captioned(self.dataset, split)
         return trained.overlap(self.dataset, indices).leaked, len(indices)
 
     def leave_out(self, trained: TrainedPictures | Origin) -> None:
@@ -167,7 +180,7 @@ class KarpathyDataModule(LightningDataModule):
         """Up to `count` images, evenly spaced through a split."""
         images = self._split(split)
         positions = np.linspace(0, len(images.indices) - 1, min(count, len(images.indices)), dtype=np.int64)
-        return images.images(positions)
+        return self.images(images.indices[positions])
 
     def sample_batches(self, split: str, count: int) -> list[Batch]:
         """Up to `count` images with their captions, in a fixed random order and in batches of like size."""
@@ -175,15 +188,11 @@ class KarpathyDataModule(LightningDataModule):
         positions = np.random.default_rng(0).permutation(len(images.indices))[:count]
         parts = np.array_split(positions, -(-len(positions) // self.evaluation_batch_size))
         counts = images.references.captions_per_image
-        return [images[BatchPlan(part, len(part), int(counts[part].sum()))] for part in parts]
+        return [self._batch(images, BatchPlan(part, len(part), int(counts[part].sum()))) for part in parts]
 
     def indices(self, split: str) -> list[int]:
         """Where each of a split's positions lies in `dataset.images`."""
         return self._split(split).indices.tolist()
-
-    def validation_indices(self) -> np.ndarray:
-        """Where each validation position lies in `dataset.images`."""
-        return self._split("val").indices
 
     def check(self, ranks: int, accumulate: int) -> None:
         """Raises now what training on so many ranks would raise later."""
@@ -209,20 +218,22 @@ class KarpathyDataModule(LightningDataModule):
         indices, size, place = self.dataset.indices("test"), self.evaluation_batch_size, self._place()
         batches = [indices[start : start + size] for start in range(0, len(indices), size)]
         own: Any = batches[place.get("rank", 0) :: place.get("ranks", 1)]
-        return DataLoader(own, batch_size=None, collate_fn=self._images)
+        return DataLoader(own, batch_size=None, collate_fn=self.images)
 
-    def _images(self, indices: list[int]) -> Images:
-        return Images.stack([self.dataset.features(index) for index in indices])
+    def _batch(self, split: Split, plan: BatchPlan) -> Batch:
+        examples, collator = self.examples(split.indices[plan.positions]), self.collator
+        images = collator.images(examples)
+        captions = collator.captions(examples, split.references.select(plan.positions))
+        counts = plan.image_count, plan.caption_count
+        return Batch(from_numpy(plan.positions), images, captions, *counts, plan.repeated, split.name)
 
     @property
     def _running_trainer(self) -> Trainer | None:
         return None if self.trainer is None or self.trainer.state.stopped else self.trainer
 
-    def _split(self, name: str) -> _Split:
+    def _split(self, name: str) -> Split:
         if name not in self._splits:
-            self._splits[name] = _Split(
-                self.dataset, name, self.vocabulary, self.tokenizer, self.max_length, self.left_out or ()
-            )
+            self._splits[name] = Split(self.dataset, name, self.vocabulary, self.left_out or ())
         return self._splits[name]
 
     def _sampler(
@@ -252,26 +263,14 @@ class KarpathyDataModule(LightningDataModule):
         plans = evaluation_plans(counts, self.evaluation_batch_size, max_batches=max_batches, **self._place())
         return self._loader(split, plans)
 
-    def _loader(self, split: _Split, plans: Iterable[BatchPlan]) -> DataLoader:
-        listed: Any = plans if isinstance(plans, list) else None
-        collate: Any = _unchanged if listed is None else split.__getitem__
-        return DataLoader(
-            split if listed is None else listed,
-            sampler=plans if listed is None else None,
-            batch_size=None,
-            collate_fn=collate,
-            multiprocessing_context=start_method() if self.workers else None,
-            num_workers=self.workers,
-            persistent_workers=self.workers > 0,
-            worker_init_fn=LeaveSignalsToParent() if self.workers else None,
-            pin_memory=self.trainer is not None and self.trainer.strategy.root_device.type == "cuda",
-            generator=torch.Generator(),  # Otherwise starting an epoch draws from the global generator.
-        )
+    def _loader(self, split: Split, plans: Iterable[BatchPlan]) -> DataLoader:
+        on_a_gpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
+        return batch_loader(partial(self._batch, split), plans, self.workers, pin_memory=on_a_gpu)
 
 
-def _captioned(dataset: Dataset, split: str) -> list[int]:
-    return [index for index in dataset.indices(split) if dataset.images[index].tokenised]
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch
+def _loaded(tokenizer: str | Pieces) -> str | Pieces:
+    if isinstance(tokenizer, Pieces) or tokenizer in TOKENIZERS:
+        return tokenizer
+    if not tokenizer.startswith(HUB):
+        raise DataError(f"tokenizer must be {', '.join(TOKENIZERS)} or {HUB}NAME, not {tokenizer!r}.")
+    return Pieces.fetch(tokenizer)

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from datamodules.dataset import ImageRecord
+from datamodules.vocabulary import Vocabulary
 
 MOST_CUT = 0.25  # A preset's length cuts the odd long caption. Past this share, the length is wrong.
 MOST_UNKNOWN = 0.05  # Any corpus has a few rare words.
 
 
 def cut_captions(lengths: np.ndarray, max_length: int) -> str | None:
-    """`lengths` are in words, and `max_length` also counts the end token."""
+    """`lengths` are in tokens, and `max_length` also counts the end token."""
     if not (cut := int((lengths >= max_length).sum())):
         return None
     enough = math.ceil(np.quantile(lengths, 0.99)) + 1
@@ -34,7 +35,9 @@ def dropped_numbers(images: Sequence[ImageRecord]) -> str | None:
     )
 
 
-def unknown_words(tokens: np.ndarray, vocabulary_size: int, min_count: int) -> str | None:
-    if (share := (tokens >= vocabulary_size).mean()) <= MOST_UNKNOWN:
+def unknown_words(tokens: np.ndarray, vocabulary: Vocabulary, min_count: int) -> str | None:
+    if (share := (tokens >= len(vocabulary)).mean()) <= MOST_UNKNOWN:
         return None
+    if vocabulary.pieces:
+        return f"captions.tokenizer={vocabulary.tokenizer} turns {share:.0%} of the training text into <unk>."
     return f"captions.min_count={min_count} turns {share:.0%} of the training words into <unk>."

@@ -11,18 +11,19 @@ import numpy as np
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from datamodules.batch import Images
+from datamodules.collation import Example
 from datamodules.errors import DataError
 from datamodules.features.extractor import Extractor
 from datamodules.features.extractors import load_extractor
 from datamodules.features.record import Features
+from datamodules.given_fields import given_fields
 from datamodules.images.pictures import as_rgb, open_image
 from datamodules.io.paths import user_path
 from datamodules.io.progress import Progress
 from datamodules.limits import MAX_CAPTION_CHARACTERS
 from guidecap.arguments import checked
 from guidecap.errors import ExperimentError
-from guidecap.evaluation.loading import TrainedModel, describe
+from guidecap.evaluation.loading import TrainedModel, search_tokens
 from guidecap.report.explanation import Explanation, explain, log_probabilities
 from lightning_modules.base import CaptioningModule
 
@@ -30,87 +31,155 @@ log = logging.getLogger(__name__)
 
 Picture = str | os.PathLike | Image.Image
 Input = Picture | Features | np.ndarray | Tensor  # An array is one image's regions, (regions, width).
+Fields = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
 BATCH_SIZE = 16
-UNKNOWN_WORD = "<unk>"
 
 
 class Model:
+    """Captions new images. `guidecap.load` and `guidecap.train` give one.
+
+    An image is a path, a PIL image, or its features, as `Features` or an array of regions × width.
+    """
+
     def __init__(self, trained: TrainedModel) -> None:
         self._trained = trained
 
     @property
     def module(self) -> CaptioningModule:
+        """The LightningModule, which is frozen until `start_stage`."""
         return self._trained.module
 
     @overload
-    def caption(self, images: Input, **search: Any) -> str: ...
+    def caption(self, images: Input, *, fields: Fields = None, **search: Any) -> str: ...
     @overload
-    def caption(self, images: Iterable[Input], **search: Any) -> list[str]: ...
-    def caption(self, images: Input | Iterable[Input], **search: Any) -> str | list[str]:
-        """A caption for one image, or a list for several. `search` takes `search.*` keys, as in beam=1."""
-        captions = [found[0] for found in self.candidates(images, **search)]
+    def caption(self, images: Iterable[Input], *, fields: Fields = None, **search: Any) -> list[str]: ...
+    def caption(
+        self, images: Input | Iterable[Input], *, fields: Fields = None, **search: Any
+    ) -> str | list[str]:
+        """Gives a caption for one image, or a list of captions for several.
+
+        Args:
+            images: One image or several.
+            fields: The extra fields that the model reads, as a dict for all the images or a list with a
+                dict for each.
+            **search: Any `search.*` key, as in `beam=1`. Only `no_unknown=False` allows "<unk>".
+        """
+        captions = [found[0] for found in self.candidates(images, fields=fields, **search)]
         return captions[0] if _is_one(images) else captions
 
-    def candidates(self, images: Input | Iterable[Input], **search: Any) -> list[list[str]]:
-        """`n_best` captions for each image: the beam's best first, or as many samples."""
-        return [captions for _, found in self._describe(images, search) for captions in found]
+    def candidates(
+        self, images: Input | Iterable[Input], *, fields: Fields = None, **search: Any
+    ) -> list[list[str]]:
+        """Gives a list of `n_best` captions for each image: the beam's best first, or as many samples.
 
-    def _scored_candidates(self, images: Iterable[Input], **search: Any) -> list[list[tuple[str, float]]]:
-        return [
-            list(zip(captions, scores, strict=True))
-            for features, found in self._describe(images, search)
-            for captions, scores in zip(found, log_probabilities(self._trained, features, found), strict=True)
-        ]
-
-    @checked
-    def log_probability(self, image: Input, caption: str) -> float:
-        """Of the whole caption and its end, read as training captions are."""
-        return log_probabilities(self._trained, self._features([image]), [[self._tokenised(caption)]])[0][0]
+        The arguments are those of `caption`.
+        """
+        batches = self._search(images, fields, search)
+        return [list(map(self._trained.vocabulary.decode, own)) for _, found in batches for own in found]
 
     @checked
-    def explain(self, image: Input, caption: str | None = None) -> Explanation:
-        """Each word's log-probability and attention, for `caption` or by default the model's own."""
-        features = self._features([image])
-        words = self.caption(features[0]) if caption is None else self._tokenised(caption)
-        return explain(self._trained, features, [words])[0]
+    def log_probability(self, image: Input, caption: str, *, fields: Mapping | None = None) -> float:
+        """Gives the natural log of a caption's probability, with its end.
+
+        Args:
+            image: One image.
+            caption: Text, which is read as training captions are. A token that the model lacks is "<unk>".
+            fields: The extra fields that the model reads.
+        """
+        _check_length(caption)
+        return log_probabilities(self._trained, self._examples([image], [fields or {}]), [[caption]])[0][0]
 
     @checked
-    def plot(self, image: Picture, path: str | Path, caption: str | None = None) -> None:
-        """Saves where each word of `caption`, by default the model's own, looked: as PNG, PDF or SVG."""
+    def explain(
+        self, image: Input, caption: str | None = None, *, fields: Mapping | None = None
+    ) -> Explanation:
+        """Gives each token's log-probability and attention.
+
+        Args:
+            image: One image.
+            caption: The text to explain. By default it is the model's own caption.
+            fields: The extra fields that the model reads.
+        """
+        if caption is None:
+            [(examples, [found])] = self._search([image], fields, {})
+            return explain(self._trained, examples, found[:1])[0]
+        _check_length(caption)
+        return explain(self._trained, self._examples([image], [fields or {}]), [caption])[0]
+
+    @checked
+    def plot(
+        self, image: Picture, path: str | Path, caption: str | None = None, *, fields: Mapping | None = None
+    ) -> None:
+        """Saves a figure of where the model looked for each token.
+
+        Args:
+            image: A path or a PIL image.
+            path: The file to write, which ends in .png, .pdf or .svg.
+            caption: The text to explain. By default it is the model's own caption.
+            fields: The extra fields that the model reads.
+        """
+        self._plot(image, path, self.explain(image, caption, fields=fields))
+
+    def _plot(self, image: Picture, path: str | Path, explanation: Explanation) -> None:
         from guidecap.report import attention_plot  # Here, because Matplotlib is slow to import.
 
         attention_plot.check_plot_path(path := user_path(path))
-        picture = _opened(image)
-        explanation = self.explain(picture, caption)
         if explanation.attention is None:
             raise ExperimentError(
                 f"{self._trained.path} is {self._trained.config.method}, which has no attention to plot."
             )
-        attention_plot.save_attention_plot(path, picture, explanation)
+        attention_plot.save_attention_plot(path, _opened(image), explanation)
 
-    def _describe(
-        self, images: Any, search: dict[str, Any]
-    ) -> Iterator[tuple[list[Features], list[list[str]]]]:
-        chosen, images = self._trained.search(search), [images] if _is_one(images) else list(images)
+    def _rows(
+        self, files: Sequence[Path], fields: Fields, search: dict[str, Any], skip_bad: bool, plot: Path | None
+    ) -> Iterator[dict[str, Any]]:
+        """What the `caption` command prints."""
+        for examples, found in self._search(files, fields, search, skip_bad):
+            if plot:
+                self._plot(files[0], plot, explain(self._trained, examples, found[0][:1])[0])
+            scores = log_probabilities(self._trained, examples, found)
+            for example, own, own_scores in zip(examples, found, scores, strict=True):
+                for text, score in zip(map(self._trained.vocabulary.decode, own), own_scores, strict=True):
+                    yield {"file": example.id, "caption": text, "log_probability": score}
+
+    def _search(
+        self, images: Any, fields: Fields, search: dict[str, Any], skip_bad: bool = False
+    ) -> Iterator[tuple[list[Example], list[list[Sequence[int]]]]]:
+        """Batches of examples, with the token ids of each one's captions."""
+        chosen = self._trained.search(
+            search | {"no_unknown": True} if search.get("no_unknown") is None else search
+        )
+        images = [images] if _is_one(images) else list(images)
+        fields = _for_each(fields, len(images))
         with Progress("Captioning", len(images)) as progress:
             for start in range(0, len(images), size := chosen.batch_size(BATCH_SIZE)):
-                features = self._features(images[start : start + size])
-                yield features, describe([self._trained], Images.stack(features), chosen)
-                progress.advance(len(features))
+                part = slice(start, start + size)
+                if examples := self._examples(images[part], fields[part], skip_bad):
+                    batch = self._trained.collator.images(examples)
+                    yield examples, search_tokens([self._trained], batch, chosen)
+                progress.advance(len(images[part]))
 
-    def _tokenised(self, caption: str) -> str:
-        if len(caption) > MAX_CAPTION_CHARACTERS:
-            raise DataError(
-                f"A caption can have {MAX_CAPTION_CHARACTERS:,} characters, not {len(caption):,}."
-            )
-        parts = map(self._trained.vocabulary.tokenise, caption.split(UNKNOWN_WORD))
-        return f" {UNKNOWN_WORD} ".join(parts).strip()
-
-    def _features(self, images: Sequence[Input]) -> list[Features]:
-        pictures = [_opened(image) for image in images if isinstance(image, Picture)]
+    def _examples(
+        self, images: Sequence[Input], fields: Sequence[Mapping[str, Any]], skip_bad: bool = False
+    ) -> list[Example]:
+        described, usable = self._trained.header.origin.image_fields, []
+        for image, own in zip(images, fields, strict=True):
+            extras = given_fields(own, described)
+            try:
+                read = _opened(image) if isinstance(image, Picture) else self._checked(image)
+            except DataError as error:
+                if not skip_bad:
+                    raise
+                log.warning("Skipping an image: %s", error)
+            else:
+                usable.append((read, str(image) if isinstance(image, str | os.PathLike) else None, extras))
+        pictures = [read for read, *_ in usable if isinstance(read, Image.Image)]
         extracted = iter(self._extractor.extract(pictures) if pictures else [])
-        return [next(extracted) if isinstance(image, Picture) else self._checked(image) for image in images]
+        return [
+            Example(read if isinstance(read, Features) else next(extracted), name, extras=extras)
+            for read, name, extras in usable
+        ]
 
     def _checked(self, image: Features | np.ndarray | Tensor) -> Features:
         pooled = boxes = None
@@ -146,6 +215,21 @@ class Model:
                 "them with `guidecap prepare --features` and run `guidecap evaluate --data`."
             )
         return load_extractor(self._trained.header.extractor)
+
+
+def _check_length(caption: str) -> None:
+    if len(caption) > MAX_CAPTION_CHARACTERS:
+        raise DataError(f"A caption can have {MAX_CAPTION_CHARACTERS:,} characters, not {len(caption):,}.")
+
+
+def _for_each(fields: Fields, images: int) -> Sequence[Mapping[str, Any]]:
+    if fields is None or isinstance(fields, Mapping):
+        return [fields or {}] * images
+    if not (isinstance(fields, Sequence) and all(isinstance(own, Mapping) for own in fields)):
+        raise DataError(f"fields must be a dict, or a list with a dict for each image, not {fields!r:.60}.")
+    if len(fields) != images or any(own.keys() != fields[0].keys() for own in fields):
+        raise DataError(f"fields must have a dict with the same names for each of the {images:,} images.")
+    return fields
 
 
 def _is_one(images: Any) -> bool:

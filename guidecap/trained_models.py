@@ -22,7 +22,14 @@ def load(
     device: "str | int | torch.device | None" = None,
     trust_code: bool = False,
 ) -> "Model":
-    """A run's best model, a checkpoint, an export or `hf:OWNER/NAME`, on the GPU if there is one."""
+    """Opens a trained model.
+
+    Args:
+        run: A run folder, a checkpoint, an export or `hf:OWNER/NAME`.
+        stage: The stage of a run whose best checkpoint to take. By default it is the last.
+        device: Such as "cpu" or "cuda:1". By default it is the GPU if there is one.
+        trust_code: Whether an export may import the classes that it names.
+    """
     from guidecap.evaluation.loading import load_model
     from guidecap.model import Model
 
@@ -36,9 +43,16 @@ def train(
     out: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> "Model | None":
-    """Trains or resumes a run as `guidecap train` does. `settings` are its keys, dotted or nested.
+    """Trains or resumes a run as `guidecap train` does.
 
-    Gives None only if it was told to stop before there is a captioner, or to save nothing.
+    Args:
+        preset: The name of a preset, or a YAML file.
+        data: The dataset's folder, unless the file names it.
+        out: The run's folder, unless the file names it.
+        settings: Any other keys, dotted or nested, such as `{"size": "tiny"}`.
+
+    Returns:
+        The best model, or None if the run was told to stop before there is a captioner, or to save nothing.
     """
     from guidecap.config.recipes import check_paths, layered
 
@@ -77,7 +91,16 @@ def export(
     metrics: "Metrics" = DEFAULT_METRICS,
     unseen_only: bool = False,
 ) -> None:
-    """Writes a model to share, as `guidecap export` does."""
+    """Writes a model to share, as `guidecap export` does.
+
+    Args:
+        run: A run folder or a checkpoint.
+        folder: Where to write. It must be new, empty or an earlier export.
+        stage: The stage whose best checkpoint to take. By default it is the last.
+        data: The dataset whose test split gives the model card's scores. By default it is the run's own.
+        metrics: The metrics of those scores.
+        unseen_only: Whether to leave out test images that were used in training, instead of refusing them.
+    """
     from guidecap.evaluation.export import export as write
 
     write(user_path(run), user_path(folder), stage, optional_path(data), metrics, unseen_only)

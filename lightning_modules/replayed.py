@@ -9,11 +9,22 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from datamodules.batch import Batch, Captions, Images
-from datamodules.vocabulary import END, Vocabulary
+from datamodules.batch import Batch, Images
+from datamodules.vocabulary import Vocabulary
 from lightning_modules.blocks.launches import FIXED_SHAPES, switched_on
 from lightning_modules.decoding.search import Search
 from lightning_modules.decoding.word_model import Decoded, Ensemble
+from lightning_modules.graph_inputs import (
+    HostValueRead,
+    Inputs,
+    batch_inputs,
+    batch_of,
+    image_inputs,
+    images_of,
+    layout_of,
+    named,
+    tensors_of,
+)
 from lightning_modules.graphs import Graphed, Tensors
 
 if TYPE_CHECKING:
@@ -45,57 +56,57 @@ class ReplayedStep:
 
     def __call__(self, batch: Batch, loss_scale: Tensor | None = None) -> dict[str, Tensor]:
         """With fp16, gradients are worked out at `loss_scale`, where they do not underflow."""
-        if not self._names:
-            self._check_padding(batch)
-        if not self.graphed.works:
-            return self.module.losses(batch)
-        scales = () if loss_scale is None else (loss_scale,)
-        terms, *gradients = self.graphed(*self._fixed(batch), *scales)
+        if self.graphed.works:
+            inputs = self._fixed(batch) | ({} if loss_scale is None else {"loss_scale": loss_scale})
+            try:
+                self._check(batch, inputs)
+                if self.graphed.works:
+                    return self._replayed(inputs, loss_scale)
+            except HostValueRead as error:
+                self.graphed.give_up(str(error))
+        return self.module.losses(batch)
+
+    def _replayed(self, inputs: Inputs, loss_scale: Tensor | None) -> dict[str, Tensor]:
+        terms, *gradients = self.graphed(*tensors_of(inputs))
         values = dict(zip(self._names, terms.clone().unbind(), strict=True))
         return values | {"loss": _Known.apply(values["loss"], gradients, loss_scale, *self.weights.values())}
 
-    def _fixed(self, batch: Batch) -> Tensors:
-        captions = batch.captions
-        actual = batch.images.mask.size(1), captions.lengths.size(1), len(captions.sizes)
+    def _fixed(self, batch: Batch) -> Inputs:
+        actual = batch.images.mask.size(1), batch.captions.lengths.size(1), len(batch.captions.sizes)
         regions, per_image, time = (
             min((size for size in sizes if size >= needed), default=needed)
             for sizes, needed in zip(self.sizes, actual, strict=True)
         )
-        tokens = captions.targets.new_full((len(captions.lengths), per_image, time), END)
-        more = per_image - captions.lengths.size(1)
-        place = captions.slot + captions.image * more if more else captions.slot
-        tokens.view(-1, time).index_put_((place, captions.time), captions.targets)
         rate = self.module.forcing.sampling_rate(self.module.current_epoch)
-        numbers = torch.tensor([batch.image_count, batch.caption_count, rate])
-        return (
-            *_with_regions(batch.images, regions),
-            batch.positions,
-            tokens,
-            _padded(captions.lengths, per_image),
-            numbers,
-        )
+        return batch_inputs(batch, regions, per_image, time, rate)
 
-    def _step(self, *inputs: Tensor) -> Tensors:
+    def _step(self, *tensors: Tensor) -> Tensors:
+        inputs = named(self._layout, tensors)
         # Other tensors on the weights' memory, as the weights' own autograd nodes are on the main stream.
         weights = {name: each.detach().requires_grad_() for name, each in self.weights.items()}
-        terms = torch.func.functional_call(self._losses, weights, (_batch(*inputs[:7]),))
-        with torch.autocast(inputs[0].device.type, enabled=False):
-            loss = terms["loss"] * inputs[7] if len(inputs) > 7 else terms["loss"]
+        terms = torch.func.functional_call(self._losses, weights, (batch_of(inputs),))
+        with torch.autocast(tensors[0].device.type, enabled=False):
+            loss = terms["loss"] * inputs["loss_scale"] if "loss_scale" in inputs else terms["loss"]
             gradients = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
         return torch.stack([each.detach().float() for each in terms.values()]), *gradients
 
+    def _check(self, batch: Batch, inputs: Inputs) -> None:
+        if not self._names:
+            self._layout, self._extra_shapes = layout_of(inputs), _extra_shapes(batch)
+            self._check_padding(batch, inputs)
+        elif (layout_of(inputs), _extra_shapes(batch)) != (self._layout, self._extra_shapes):
+            self.graphed.give_up("the shapes of its extra fields change from batch to batch")
+
     @torch.no_grad()
-    def _check_padding(self, batch: Batch) -> None:
+    def _check_padding(self, batch: Batch, inputs: Inputs) -> None:
         """A method's own term may sum over the padding. Dropout would differ too, so it is off."""
         device, training = batch.positions.device, {each: each.training for each in self.module.modules()}
         forcing, self.module.forcing = self.module.forcing, replace(self.module.forcing, scheduled_sampling=0)
         found = []
         self.module.eval()
         try:
-            for each, fixed in (
-                (batch, False),
-                (_batch(*(part.to(device) for part in self._fixed(batch))), True),
-            ):
+            padded = batch_of(named(self._layout, (each.to(device) for each in tensors_of(inputs))))
+            for each, fixed in ((batch, False), (padded, True)):
                 with (
                     torch.random.fork_rng([device] if device.type == "cuda" else []),
                     torch.autocast(device.type, enabled=False),
@@ -120,17 +131,27 @@ class ReplayedSearch:
         self, modules: Sequence["CaptioningModule"], search: Search, vocabulary: Vocabulary | None = None
     ) -> None:
         self.vocabulary = vocabulary
-        self.modules, self.search, self.graphed = modules, search, Graphed("decoding", self._decode)
+        self.modules, self.search, self.graphed = modules, search, Graphed("decoding", self._replayable)
+        self._layout: dict[str, bool] = {}
 
     @torch.no_grad()
     def __call__(self, images: Images, replay: bool = True) -> Decoded:
-        regions = REGIONS_AT_A_TIME * math.ceil(images.mask.size(1) / REGIONS_AT_A_TIME)
-        if not (replay and self.graphed.works):
-            return self._decode(*images[:3])
-        return Decoded(*(each.clone() for each in self.graphed(*_with_regions(images, regions))))
+        if replay and self.graphed.works:
+            regions = REGIONS_AT_A_TIME * math.ceil(images.mask.size(1) / REGIONS_AT_A_TIME)
+            inputs = image_inputs(images, regions)
+            self._layout = self._layout or layout_of(inputs)
+            try:
+                if layout_of(inputs) == self._layout:
+                    return Decoded(*(each.clone() for each in self.graphed(*tensors_of(inputs))))
+            except HostValueRead as error:
+                self.graphed.give_up(str(error))
+        return self._decode(images)
 
-    def _decode(self, *features: Tensor) -> Decoded:
-        readings = [module(Images(*features)) for module in self.modules]
+    def _replayable(self, *tensors: Tensor) -> Decoded:
+        return self._decode(images_of(named(self._layout, tensors)))
+
+    def _decode(self, images: Images) -> Decoded:
+        readings = [module(images) for module in self.modules]
         return self.search(
             readings[0] if len(readings) == 1 else Ensemble(readings),
             self.modules[0].shape.max_length,
@@ -166,25 +187,11 @@ class _Known(torch.autograd.Function):
         )  # New tensors, which no replay changes.
 
 
-def _batch(
-    regions: Tensor,
-    mask: Tensor,
-    pooled: Tensor,
-    positions: Tensor,
-    tokens: Tensor,
-    lengths: Tensor,
-    numbers: Tensor,
-) -> Batch:
-    counts: Any = numbers.unbind()  # Tensors, where a Batch otherwise has numbers.
-    images, captions = Images(regions, mask, pooled), Captions.pad(tokens, lengths)
-    return Batch(positions, images, captions, counts[0], counts[1], split="train", sampling_rate=counts[2])
-
-
-def _with_regions(images: Images, count: int) -> Tensors:
-    return _padded(images.regions, count), _padded(images.mask, count), images.pooled
-
-
-def _padded(values: Tensor, size: int) -> Tensor:
-    """Along the second dimension, with zeros."""
-    more = size - values.size(1)
-    return nn.functional.pad(values, (0, 0) * (values.dim() - 2) + (0, more)) if more else values
+def _extra_shapes(batch: Batch) -> dict[str, torch.Size]:
+    """Of one image's or one caption's value. Each new shape would need a graph of its own."""
+    return {
+        name: each.shape[rows:]
+        for rows, extras in ((1, batch.images.extras), (2, batch.captions.extras))
+        for name, each in extras.items()
+        if isinstance(each, Tensor)
+    }

@@ -22,13 +22,28 @@ def caption(
         Path | None,
         typer.Option(metavar="FILE.png", help="For one image: save each word's attention (PNG, PDF or SVG)."),
     ] = None,
+    field: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=VALUE",
+            help="An extra field that the model reads, for all the images: a number, text or a .npy file.",
+        ),
+    ] = None,
+    skip_bad: Annotated[
+        bool, typer.Option("--skip-bad", help="Warn of a file that cannot be read, and go on.")
+    ] = False,
     beam: options.Beam = None,
     n_best: Annotated[
         int | None, typer.Option(help="Captions for each image.", rich_help_panel=options.PANEL)
     ] = None,
     length_penalty: options.LengthPenalty = None,
     no_repeated_trigrams: options.NoRepeatedTrigrams = False,
-    no_unknown: options.NoUnknown = False,
+    no_unknown: Annotated[
+        bool,
+        typer.Option(
+            "--no-unknown/--allow-unknown", help="Forbid or allow <unk>.", rich_help_panel=options.PANEL
+        ),
+    ] = True,
     sample: options.Sample = False,
     temperature: options.Temperature = None,
     top_k: options.TopK = None,
@@ -42,7 +57,9 @@ def caption(
     """Describe new images. Needs only the checkpoint, not the dataset."""
     from datamodules.images.pictures import find_images
 
-    files = find_images(images)
+    for text in (text for text in field or () if "=" not in text):
+        raise ExperimentError(f"--field takes NAME=VALUE, not {text!r}.")
+    files, fields = find_images(images), dict(text.split("=", 1) for text in field or ())
     if plot and len(files) > 1:
         raise ExperimentError(f"--plot draws one image, and these are {len(files):,}. Give one image file.")
 
@@ -53,28 +70,22 @@ def caption(
 
     model = load(run, stage, trust_code=trust_code)
     torch.manual_seed(seed)
-    found = model._scored_candidates(
-        files,
-        beam=beam,
-        n_best=n_best,
-        length_penalty=length_penalty,
-        no_repeated_trigrams=no_repeated_trigrams or None,
-        no_unknown=no_unknown or None,
-        sample=sample or None,
-        temperature=temperature,
-        top_k=top_k,
-        top_p=top_p,
-        groups=groups,
-        diversity=diversity,
-        prefix=prefix,
-    )
-    if plot:
-        model.plot(files[0], plot, found[0][0][0])
-    rows = [
-        {"file": str(file), "caption": text, "log_probability": score}
-        for file, texts in zip(files, found, strict=True)
-        for text, score in texts
-    ]
+    search = {
+        "beam": beam,
+        "n_best": n_best,
+        "length_penalty": length_penalty,
+        "no_repeated_trigrams": no_repeated_trigrams or None,
+        "no_unknown": no_unknown,
+        "sample": sample or None,
+        "temperature": temperature,
+        "top_k": top_k,
+        "top_p": top_p,
+        "groups": groups,
+        "diversity": diversity,
+        "prefix": prefix,
+    }
+    if not (rows := list(model._rows(files, fields, search, skip_bad, plot))):
+        raise ExperimentError("None of the images could be read.")
     print(
         json.dumps(rows, indent=2)
         if as_json

@@ -11,7 +11,6 @@ import torch
 from caption_metrics.catalogue import Metrics, load_metrics
 from caption_metrics.metric import Metric
 from caption_metrics.scoring import METRICS, Scores, score_captions, warn_of_few_images
-from datamodules.batch import Images
 from datamodules.captions.records import CaptionedImage
 from datamodules.dataset import Dataset
 from datamodules.errors import DataError
@@ -147,11 +146,16 @@ def _with_candidates(search: Search, metrics: Sequence[Metric]) -> Search:
 def dataset_for(models: Sequence[TrainedModel], run: Path, data: Path | None) -> Dataset:
     first = models[0]
     for other in models[1:]:
-        if other.header.words != first.header.words:
+        if _tokens_of(other) != _tokens_of(first):
             raise ExperimentError(
                 f"{first.path} and {other.path} have different vocabularies ({len(first.vocabulary)} and "
                 f"{len(other.vocabulary)} words). An ensemble needs the same training captions, "
                 "captions.tokenizer and captions.min_count."
+            )
+        if other.config.datamodule != first.config.datamodule:
+            raise ExperimentError(
+                f"{first.path} and {other.path} were trained with different classes as `datamodule`. "
+                "An ensemble needs the same one."
             )
     if data is None and is_export(first.path):
         raise ExperimentError(f"{run} is an export, which names no dataset. Give one with --data.")
@@ -166,6 +170,10 @@ def dataset_for(models: Sequence[TrainedModel], run: Path, data: Path | None) ->
     for model in models:
         model.check_fits(dataset)
     return dataset
+
+
+def _tokens_of(model: TrainedModel) -> tuple[list[str], str | None]:
+    return model.header.words, model.header.origin.tokenizer_json
 
 
 def trained_on(model: TrainedModel, run: Path) -> Path:
@@ -198,11 +206,11 @@ def _caption_all(
     models: Sequence[TrainedModel], dataset: Dataset, indices: list[int], search: Search, seed: int
 ) -> list[list[str]]:
     captions: list[list[str]] = []
-    size = search.batch_size(BATCH_SIZE)
+    data, size = models[0].datamodule(dataset.path), search.batch_size(BATCH_SIZE)
     with torch.random.fork_rng(), Progress("Captioning", len(indices)) as progress:
         torch.manual_seed(seed)
         for start in range(0, len(indices), size):
-            images = Images.stack([dataset.features(index) for index in indices[start : start + size]])
+            images = data.images(indices[start : start + size])
             captions += describe(models, images, search)
             progress.advance(len(images.mask))
     return captions

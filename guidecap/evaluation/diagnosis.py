@@ -8,7 +8,7 @@ import torch
 from pytorch_lightning.utilities import move_data_to_device
 
 from datamodules.batch import Batch
-from datamodules.karpathy import KarpathyDataModule
+from datamodules.vocabulary import Vocabulary
 from guidecap.errors import ExperimentError
 from guidecap.evaluation.captioning import dataset_for
 from guidecap.evaluation.loading import TrainedModel
@@ -31,16 +31,16 @@ def diagnose(
     """
     if is_export(model.path):
         raise ExperimentError(f"{model.path} is an export, which leaves out the guides. Diagnose its run.")
-    module, captions = model.module, model.config.captions
+    module = model.module
     path = dataset_for([model], run or model.path, data).path
-    splits = KarpathyDataModule(
-        path,
-        tokenizer=captions.tokenizer,
-        min_count=captions.min_count,
-        max_length=captions.max_length,
-        more_words=model.header.words if model.config.init else (),
+    splits, vocabulary = model.datamodule(path), model.vocabulary
+    learnt = Vocabulary.from_images(
+        (splits.dataset.images[index] for index in splits.dataset.indices("train")),
+        vocabulary.pieces or vocabulary.tokenizer,
+        model.config.captions.min_count,
+        vocabulary.words if model.config.init else (),
     )
-    if splits.vocabulary.words != model.vocabulary.words:
+    if learnt.words != vocabulary.words:
         raise ExperimentError(
             f"{path} has other training captions than {run or model.path} learnt from. "
             "Give the dataset that it was trained on with --data."
@@ -56,7 +56,7 @@ def diagnose(
     train, val = (splits.sample_batches(split, images) for split in ("train", "val"))
     if sum(len(batch.positions) for batch in val) < 2:
         raise ExperimentError(f"{path} has one validation image, and a diagnosis needs two to compare.")
-    cider = TextCider(splits.scored_references("val"), splits.vocabulary.words)
+    cider = TextCider(splits.scored_references("val"), vocabulary)
     probe = Probe(_Seen(module, train, training=True), _Seen(module, val), cider)
     with torch.no_grad(), torch.random.fork_rng([] if module.device.type == "cpu" else [module.device]):
         torch.manual_seed(0)

@@ -8,8 +8,10 @@ from typing import Any
 import torch
 
 from datamodules.batch import Images
+from datamodules.collation import Collator
 from datamodules.dataset import Dataset
-from datamodules.vocabulary import Vocabulary
+from datamodules.karpathy import KarpathyDataModule
+from datamodules.vocabulary import Vocabulary, before_end
 from guidecap.config.declarations import method_class
 from guidecap.config.keys import build_config
 from guidecap.config.methods import build_module
@@ -19,6 +21,7 @@ from guidecap.errors import ExperimentError
 from guidecap.runs.checkpoint_files import read_checkpoint
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.model_sources import check_features, is_export, read_model
+from guidecap.training.data import datamodule_class
 from guidecap.training.launch.devices import best_device
 from lightning_modules.base import CaptioningModule
 from lightning_modules.catalogue import captioning_stages
@@ -59,6 +62,15 @@ class TrainedModel:
     def check_fits(self, dataset: Dataset) -> None:
         check_features(dataset, self.header, self.path)
 
+    def datamodule(self, path: Path) -> KarpathyDataModule:
+        """A dataset, served as the model's training set was."""
+        kind = datamodule_class(self.config)
+        return kind(path, vocabulary=self.vocabulary, max_length=self.module.shape.max_length)
+
+    @property
+    def collator(self) -> Collator:
+        return datamodule_class(self.config).collator_class(self.vocabulary, self.module.shape.max_length)
+
 
 def load_model(
     run: Path,
@@ -80,6 +92,11 @@ def load_model(
         ) from error
     path, header, weights, steps = read_model(run, stage, trust_code)
     config = build_config(header.config)
+    if config.datamodule and is_export(path) and not trust_code:
+        raise ExperimentError(
+            f"{path} would import and run {config.datamodule}. If you trust that code, give --trust-code, "
+            "or trust_code=True in Python."
+        )
     module = build_module(config, DataShape(**header.shape, origin=header.origin))
     for name in module.training_only if is_export(path) else ():
         delattr(module, name)
@@ -92,7 +109,7 @@ def load_model(
         path,
         header,
         config,
-        Vocabulary(header.words, config.captions.tokenizer),
+        header.origin.vocabulary,
         module,
         _trained_until(path, header.stage, steps, config),
     )
@@ -112,20 +129,23 @@ def _trained_until(path: Path, stage: str, steps: int | None, config: Config) ->
     return earlier[-1]
 
 
-@torch.no_grad()
 def describe(models: Sequence[TrainedModel], images: Images, search: Search) -> list[list[str]]:
     """Each image's `n_best` captions. Several models decode as an ensemble."""
+    return [list(map(models[0].vocabulary.decode, own)) for own in search_tokens(models, images, search)]
+
+
+@torch.no_grad()
+def search_tokens(
+    models: Sequence[TrainedModel], images: Images, search: Search
+) -> list[list[Sequence[int]]]:
+    """The same captions as token ids, without the end token."""
     first = models[0]
     modules, device = [model.module for model in models], first.module.device
     key = repr(search), *(next(module.parameters()).data_ptr() for module in modules)
     decode = first.searches.setdefault(key, ReplayedSearch(modules, search, first.vocabulary))
     decoded = decode(images.on(device), replay=first.config.cuda_graphs and device.type == "cuda")
     return [
-        [
-            first.vocabulary.decode(tokens)
-            for tokens, possible in zip(captions, found, strict=True)
-            if possible
-        ]
+        [before_end(tokens) for tokens, possible in zip(captions, found, strict=True) if possible]
         for captions, found in zip(
             decoded.tokens.tolist(), (decoded.log_probabilities != -torch.inf).tolist(), strict=True
         )

@@ -45,7 +45,7 @@ class EvaluationStore:
             "version": version("guidecap"),
             "model_code": _model_code_digest(),
             "models": [_model_digest(model) for model in models],
-            "own_code": [code_digest(model.config.method) for model in models],
+            "own_code": [code_digest(name) for model in models for name in _named_code(model)],
             "dataset": dataset.manifest.fingerprint,
             "split": split,
             "left_out": sorted(held.left_out),
@@ -79,6 +79,10 @@ def scores_file(metrics: Sequence[Metric]) -> str | None:
     if signatures := "".join(metric.signature for metric in metrics):
         names.append(xxhash.xxh3_64_hexdigest(signatures.encode()))
     return f"scores-{'-'.join(names)}.json"
+
+
+def _named_code(model: TrainedModel) -> list[str]:
+    return list(filter(None, [model.config.method, model.config.datamodule]))
 
 
 def _model_digest(model: TrainedModel) -> str:

@@ -1,19 +1,21 @@
 """What lay behind a caption, found by feeding its words to the model again."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from pytorch_lightning.utilities import move_data_to_device
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from datamodules.batch import Batch, Captions, Images
+from datamodules.batch import Batch, Captions
+from datamodules.collation import Example
 from datamodules.features.record import Features, grid_boxes
-from datamodules.vocabulary import UNKNOWN
+from datamodules.vocabulary import END, FIRST_WORD, References
 from guidecap.evaluation.loading import TrainedModel
 
-END_WORD = "<end>"
+Caption = str | Sequence[int]  # Text, or the model's own token ids, which its text may not give back.
+
 TOP_WORDS = 12
 
 
@@ -21,14 +23,14 @@ TOP_WORDS = 12
 class Explanation:
     """Each word's values belong to the step that chose it. None is for what the method does not have."""
 
-    words: list[str]  # With END_WORD, unless the caption was cut off.
+    words: list[str]  # Words or pieces, and then "<end>" unless the caption was cut off.
     boxes: np.ndarray | None  # (regions, 4), as fractions of the picture
     attention: np.ndarray | None  # (words, regions)
     thought_attention: np.ndarray | None  # (words, review steps)
     review_attention: np.ndarray | None  # (review steps, regions)
     guides: dict[str, list[str]]  # A guiding vector's name -> its words, the highest first.
     state_losses: np.ndarray | None  # (words,)
-    log_probabilities: np.ndarray = field(default_factory=lambda: np.empty(0))  # (words,)
+    log_probabilities: np.ndarray  # (words,)
 
     @property
     def grid(self) -> tuple[int, int] | None:
@@ -44,15 +46,17 @@ class Explanation:
 @torch.no_grad()
 def explain(
     model: TrainedModel,
-    features: Sequence[Features],
-    captions: Sequence[str],
+    given: Sequence[Example | Features],
+    captions: Sequence[Caption],
     references: Sequence[Sequence[str]] | None = None,
 ) -> list[Explanation]:
-    """Takes a caption for each image. Only with their tokenised `references` are the words' losses found."""
-    module = model.module
-    images = module.preprocess(Images.stack(features).on(module.device))
+    """Takes a caption for each image. Only with their `references` are the words' losses found."""
+    module, vocabulary = model.module, model.vocabulary
+    examples = [each if isinstance(each, Example) else Example(each) for each in given]
+    features, tokens = [each.features for each in examples], [_ids(model, each) for each in captions]
+    images = module.preprocess(model.collator.images(examples).on(module.device))
     reading = module.captioner(images)
-    trace = reading.run(_packed(model, [[caption] for caption in captions]))
+    trace = reading.run(_packed(model, [[own] for own in tokens]))
     lengths = trace.captions.lengths[:, 0].tolist()
 
     attention = None if trace.attention is None else trace.captions.unpack(trace.attention)[:, 0]
@@ -62,7 +66,9 @@ def explain(
         thoughts, attention = attention, attention @ reviews
     chosen, losses = trace.captions.unpack(-reading.nll(trace)), None
     if references is not None:
-        human = _packed(model, references, cut=True)
+        examples = [replace(each, captions=own) for each, own in zip(examples, references, strict=True)]
+        encoded = References.of([list(map(vocabulary.ids, own)) for own in references])
+        human = move_data_to_device(model.collator.captions(examples, encoded), module.device)
         batch = Batch(torch.arange(len(features)), images, human, len(features), len(features))
         losses = module.word_losses(batch, reading, trace)
 
@@ -72,44 +78,42 @@ def explain(
     }
     return [
         Explanation(
-            words=_as_read(model, caption)[:length],
+            words=list(map(vocabulary.label, [*own, END][:length])),
             boxes=image.boxes,
             attention=_part(attention, row, slice(length), slice(len(image.regions))),
             thought_attention=_part(thoughts, row, slice(length)),
             review_attention=_part(reviews, row, slice(None), slice(len(image.regions))),
-            guides={name: [model.vocabulary.words[at] for at in top[row]] for name, top in rankings.items()},
+            guides={
+                name: [vocabulary.label(FIRST_WORD + at) for at in top[row]] for name, top in rankings.items()
+            },
             state_losses=_part(losses, row, 0, slice(length)),
             log_probabilities=chosen[row, 0, :length].cpu().numpy(),
         )
-        for row, (image, caption, length) in enumerate(zip(features, captions, lengths, strict=True))
+        for row, (image, own, length) in enumerate(zip(features, tokens, lengths, strict=True))
     ]
 
 
 @torch.no_grad()
 def log_probabilities(
-    model: TrainedModel, features: Sequence[Features], captions: Sequence[Sequence[str]]
+    model: TrainedModel, examples: Sequence[Example], captions: Sequence[Sequence[Caption]]
 ) -> list[list[float]]:
-    """Of each image's tokenised captions."""
-    reading = model.module(Images.stack(features).on(model.module.device))
-    trace = reading.run(_packed(model, captions))
+    """Of each image's captions."""
+    reading = model.module(model.collator.images(examples).on(model.module.device))
+    trace = reading.run(_packed(model, [[_ids(model, each) for each in own] for own in captions]))
     totals = trace.captions.unpack(-reading.nll(trace)).sum(dim=2).tolist()
     return [row[: len(own)] for row, own in zip(totals, captions, strict=True)]
 
 
-def _as_read(model: TrainedModel, caption: str) -> list[str]:
-    return [word if word in model.vocabulary else "<unk>" for word in caption.split()] + [END_WORD]
+def _ids(model: TrainedModel, caption: Caption) -> Sequence[int]:
+    return model.vocabulary.ids(caption) if isinstance(caption, str) else caption
 
 
-def _packed(model: TrainedModel, captions_by_image: Sequence[Sequence[str]], cut: bool = False) -> Captions:
-    """As in training, a caption that reaches the longest length has no end token."""
-    encoded = model.vocabulary.encode(captions_by_image).with_end()
-    counts, lengths = encoded.captions_per_image.tolist(), torch.from_numpy(encoded.caption_lengths)
-    words = torch.from_numpy(np.where(encoded.words < len(model.vocabulary), encoded.words, UNKNOWN))
-    rows = pad_sequence(list(words.split(lengths.tolist())), batch_first=True)
-    tokens, lengths = (pad_sequence(list(part.split(counts)), batch_first=True) for part in (rows, lengths))
-    device, longest = model.module.device, model.module.shape.max_length
-    lengths = lengths.clamp(max=longest) if cut else lengths - (lengths > longest).long()
-    return Captions.pack(tokens.to(device), lengths.to(device))
+def _packed(model: TrainedModel, ids: Sequence[Sequence[Sequence[int]]]) -> Captions:
+    """Nothing is cut off. As in training, a caption that reaches the longest length has no end token."""
+    tokens, lengths = (
+        torch.from_numpy(part).to(model.module.device) for part in References.of(ids).with_end().padded()
+    )
+    return Captions.pack(tokens, lengths - (lengths > model.module.shape.max_length).long())
 
 
 def _part(values: Tensor | None, *index: int | slice) -> np.ndarray | None:

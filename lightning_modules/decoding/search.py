@@ -1,9 +1,11 @@
 """One set of options for every way to decode."""
 
-from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
 
-from datamodules.checks import check_range, check_type
+from pydantic import Field
+
+from datamodules.checks import Checked, Count, CountOrZero
 from datamodules.limits import MAX_CAPTIONS_PER_IMAGE
 
 if TYPE_CHECKING:
@@ -16,41 +18,44 @@ MAX_ROWS = 1024  # Captions that are decoded at once.
 
 
 @dataclass
-class Search:
-    beam: int = 1
-    n_best: int = 1
-    length_penalty: float = 0.0
+class Search(Checked):
+    beam: Annotated[int, Field(ge=1, le=MAX_CAPTIONS_PER_IMAGE)] = 1
+    """The width of the beam. A beam of 1 is greedy decoding."""
+    n_best: Annotated[int, Field(ge=1, le=MAX_CAPTIONS_PER_IMAGE)] = 1
+    """The number of captions for each image, with every group's best before any second best. A caption that
+    several groups found is repeated only when there are too few others."""
+    length_penalty: Annotated[float, Field(ge=0, le=MAX_LENGTH_PENALTY)] = 0.0
+    """A beam's captions are ranked by their log-probability ÷ their length to this power."""
     sample: bool = False
-    temperature: float = 1.0
-    top_k: int = 0
-    top_p: float = 1.0
+    """`true` draws words at random instead of searching. It needs a beam of 1."""
+    temperature: Annotated[float, Field(gt=0)] = 1.0
+    """Sampling divides the logits by this, so a lower value gives likelier words."""
+    top_k: CountOrZero = 0
+    """Sampling draws among this many of the likeliest words. At 0 it draws among all."""
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Sampling draws among the likeliest words that together have this probability."""
     no_repeated_trigrams: bool = False
+    """`true` forbids a caption to say the same three words twice."""
     no_unknown: bool = False
-    groups: int = 1
-    diversity: float = DIVERSITY
+    """`true` forbids `<unk>`. The `caption` command always forbids it, unless you give `--allow-unknown`."""
+    groups: Count = 1
+    """Diverse beam search splits the beam into this many groups, which avoid each other's words."""
+    diversity: Annotated[float, Field(ge=0, le=MAX_DIVERSITY)] = DIVERSITY
+    """A word loses this much log-probability for each beam of an earlier group that says it at the same
+    place."""
     prefix: str = ""
+    """Every caption begins with these words, which must be in the vocabulary."""
 
     def __post_init__(self) -> None:
-        for each in fields(self):
-            check_type(each.name, getattr(self, each.name), each.type)
-        check_range("beam", self.beam, 1, MAX_CAPTIONS_PER_IMAGE)
-        check_range("n_best", self.n_best, 1, MAX_CAPTIONS_PER_IMAGE)
-        if not 0 <= self.length_penalty <= MAX_LENGTH_PENALTY:
-            raise ValueError(f"length_penalty must be from 0 to {MAX_LENGTH_PENALTY}")
-        if self.top_k < 0:
-            raise ValueError("top_k cannot be negative")
-        if not (self.temperature > 0 and 0 < self.top_p <= 1):
-            raise ValueError("temperature must be above 0, and top_p above 0 and at most 1")
+        super().__post_init__()
         if self.sample and (self.beam > 1 or self.length_penalty):
             raise ValueError("sample cannot go with a beam above 1 or a length_penalty")
         if not self.sample and (self.temperature, self.top_k, self.top_p) != (1, 0, 1):
             raise ValueError("temperature, top_k and top_p apply only with sample")
         if not self.sample and self.n_best > self.beam:
             raise ValueError(f"n_best cannot be more than the beam, which is {self.beam}")
-        if self.groups < 1 or self.beam % self.groups:
+        if self.beam % self.groups:
             raise ValueError(f"groups must divide the beam, which is {self.beam}")
-        if not 0 <= self.diversity <= MAX_DIVERSITY:
-            raise ValueError(f"diversity must be from 0 to {MAX_DIVERSITY}")
         if self.groups == 1 and self.diversity != DIVERSITY:
             raise ValueError("diversity applies only with two groups or more")
         if self.prefix.strip() and not any(map(str.isalnum, self.prefix)):
@@ -66,15 +71,16 @@ class Search:
             return ()
         if vocabulary is None:
             raise ValueError("a prefix needs the model's vocabulary")
-        if not (words := vocabulary.tokenise(self.prefix).split()):
+        if not (tokens := vocabulary.tokenise(self.prefix)):
             raise ValueError(f"the prefix {self.prefix!r} has no letters, and this model writes nothing else")
-        if unknown := [word for word in words if word not in vocabulary]:
-            raise ValueError(f"the prefix has words that the model does not know: {', '.join(unknown)}")
-        if len(words) >= max_length:
+        kind, pieces = "pieces" if vocabulary.pieces else "words", vocabulary.pieces
+        if unknown := [pieces.join([each]) if pieces else each for each in tokens if each not in vocabulary]:
+            raise ValueError(f"the prefix has {kind} that the model does not know: {', '.join(unknown)}")
+        if len(tokens) >= max_length:
             raise ValueError(
-                f"the prefix has {len(words)} words, which leaves no room in a caption of {max_length}"
+                f"the prefix has {len(tokens)} {kind}, which leaves no room in a caption of {max_length}"
             )
-        return tuple(vocabulary.encode([words]).words.tolist())
+        return tuple(vocabulary.ids(self.prefix))
 
     def __call__(
         self, model: "WordModel", max_length: int, vocabulary: "Vocabulary | None" = None

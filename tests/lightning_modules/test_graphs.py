@@ -14,6 +14,7 @@ from datamodules.vocabulary import END
 from lightning_modules.base import Term
 from lightning_modules.blocks.backends.choice import fixed_shapes
 from lightning_modules.decoding.search import Search
+from lightning_modules.graph_inputs import tensors_of
 from lightning_modules.options import TeacherForcing
 from lightning_modules.replayed import ReplayedSearch, ReplayedStep
 from tests.lightning_modules.generated import (
@@ -117,9 +118,11 @@ def test_varying_captions_and_regions_need_eight_shapes():
         captions = [[[2] * draw.randint(1, 20)] * draw.randint(1, 7) for _ in range(2)]
         inputs = step._fixed(batch_of(captions, regions=draw.randint(10, 100)))
         assert (
-            inputs[4].count_nonzero() == inputs[5].sum() == sum(len(each) for own in captions for each in own)
+            inputs["tokens"].count_nonzero()
+            == inputs["lengths"].sum()
+            == sum(len(each) for own in captions for each in own)
         )
-        shapes.add(tuple(each.shape for each in inputs))
+        shapes.add(tuple(each.shape for each in tensors_of(inputs)))
     assert len(shapes) == 8
 
 

@@ -130,7 +130,16 @@ def test_each_guiding_vector_is_named_by_its_own_highest_words(trained, features
 
 
 def over(boxes, *attention, words=("dog",)):
-    return Explanation(list(words), np.array(boxes, np.float32), np.array(attention), None, None, {}, None)
+    return Explanation(
+        list(words),
+        np.array(boxes, np.float32),
+        np.array(attention),
+        None,
+        None,
+        {},
+        None,
+        np.zeros(len(words)),
+    )
 
 
 def test_a_grid_is_lit_by_rows_and_columns():

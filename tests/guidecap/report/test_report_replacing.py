@@ -16,7 +16,7 @@ from guidecap.report.replacing import MARK, check_replaceable
 def plot(path):
     check_plot_path(path)
     explanation = Explanation(
-        ["dog"], grid_boxes(2, 2), np.array([[0.7, 0.1, 0.1, 0.1]]), None, None, {}, None
+        ["dog"], grid_boxes(2, 2), np.array([[0.7, 0.1, 0.1, 0.1]]), None, None, {}, None, np.zeros(1)
     )
     save_attention_plot(path, Image.new("RGB", (8, 8)), explanation)
 
