@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from datamodules.batch import Batch, Images
 from datamodules.vocabulary import Vocabulary
-from lightning_modules.blocks.launches import FIXED_SHAPES, switched_on
+from lightning_modules.blocks.backends.choice import fixed_shapes
 from lightning_modules.decoding.search import Search
 from lightning_modules.decoding.word_model import Decoded, Ensemble
 from lightning_modules.graph_inputs import (
@@ -110,7 +110,7 @@ class ReplayedStep:
                 with (
                     torch.random.fork_rng([device] if device.type == "cuda" else []),
                     torch.autocast(device.type, enabled=False),
-                    switched_on(FIXED_SHAPES) if fixed else nullcontext(),
+                    fixed_shapes() if fixed else nullcontext(),
                 ):
                     found.append(self.module.losses(each))
         finally:

@@ -6,10 +6,9 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
-from datamodules.batch import Captions
+from lightning_modules.blocks.backends.choice import backend_for
 from lightning_modules.blocks.caption_decoder import Trace
 from lightning_modules.blocks.captioner import Captioner, Reading
-from lightning_modules.blocks.launches import FIXED_SHAPES
 from lightning_modules.decoding.sampling import generate
 from lightning_modules.decoding.word_model import Decoded
 
@@ -64,8 +63,8 @@ class SelfCritical:
         baselines = (
             scores[:, -1:].expand_as(rewards) if self.baseline == "greedy" else mean_of_others(rewards)
         )
-        arranged = Captions.pad if FIXED_SHAPES.get() else Captions.pack
-        captions = arranged(decoded.tokens[:, : self.samples], decoded.lengths[:, : self.samples])
+        tokens, lengths = decoded.tokens[:, : self.samples], decoded.lengths[:, : self.samples]
+        captions = backend_for(tokens).captions(tokens, lengths)
         trace = reading.run(captions)
         log_probs = reading.log_probs(trace)
         nll = nn.functional.nll_loss(log_probs, captions.targets, reduction="none")
