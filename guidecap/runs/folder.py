@@ -181,9 +181,14 @@ class RunFolder:
             summary.source or summary.stopped_early or summary.epochs >= epochs
         )
 
+    def until(self) -> str | None:
+        """The latest launch's. Earlier releases have it only in config.yaml, which is slow to parse."""
+        launches = self.record().launches
+        return (launches[-1] if launches and "until" in launches[-1] else self.last_config()).get("until")
+
     def stopped_at(self) -> str | None:
         """The stage that `until=` names, once the run has come that far and has later stages to do."""
-        until, stages = self.last_config().get("until"), self.record().stages
+        until, stages = self.until(), self.record().stages
         return until if until in stages and self.finished(until) and not self.finished(stages[-1]) else None
 
 

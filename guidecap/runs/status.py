@@ -70,7 +70,7 @@ def _read(folder: RunFolder, status: RunStatus) -> None:
     )
     if not stages:
         raise ExperimentError(f"{folder.path} has no stages in its run.json. Restore it from a copy.")
-    if to_do and (until := folder.last_config().get("until")) in stages[:-1]:
+    if to_do and (until := folder.until()) in stages[:-1]:
         status.until, stages = until, stages[: stages.index(until) + 1]
         to_do = [each for each in to_do if each in stages]
     stage = status.stage = to_do[0] if to_do else stages[-1]
