@@ -12,7 +12,7 @@ import xxhash
 
 from datamodules.captions.records import SPLITS
 from datamodules.errors import DataError
-from datamodules.features.record import Features
+from datamodules.features.record import HEADER, Features
 from datamodules.io.paths import user_path
 from datamodules.store.extras import ExtraField, read_extra
 from datamodules.store.index import DIGEST, INDEX_ROW, fingerprint_of
@@ -35,7 +35,7 @@ class ImageRecord:
     id: int | str  # For COCO results files: the COCO id, else the caption file's own id, else the file name.
     file: str  # Relative to the image folder.
     split: str
-    captions: tuple[str, ...]  # Empty for an image that is only to be captioned.
+    captions: tuple[str, ...]  # Empty for an image that is only to be captioned, or for a teacher to label.
     tokenised: tuple[str, ...]  # Each caption's words by the `letters` tokenizer, joined by spaces.
 
     def words(self, tokenizer: str) -> tuple[str, ...]:
@@ -120,14 +120,27 @@ class Dataset:
 
     def features(self, index: int) -> Features:
         """Checked against their checksum on every read, which costs far less than the read."""
-        shard, key, checksum = self._index[index].item()
+        record = self._record(index)
+        if record is None or xxhash.xxh3_64_intdigest(record) != self.checksums[index].item():
+            raise self._changed(index)
+        return Features.from_bytes(record)
+
+    def stored_as(self, index: int) -> tuple[Path, bytes, tuple[int, ...]]:
+        """The LMDB file and key of an image's features, with their number of regions and their two widths."""
+        shard, key, _ = self._index[index].item()
+        if len(header := self._record(index, HEADER.size) or b"") < HEADER.size:
+            raise self._changed(index)
+        return self.path / self.manifest.shards[shard], key, HEADER.unpack(header)[:3]
+
+    def _record(self, index: int, length: int | None = None) -> bytearray | None:
+        shard, key, _ = self._index[index].item()
         try:
-            record = self._readers[shard].get(key)
+            return self._readers[shard].get(key, length)
         except lmdb.Error as error:
             raise damaged(self.path, f"{self.manifest.shards[shard]} cannot be read ({error})") from error
-        if record is None or xxhash.xxh3_64_intdigest(record) != checksum:
-            raise damaged(self.path, f"the features of {self.images[index].file} have changed")
-        return Features.from_bytes(record)
+
+    def _changed(self, index: int) -> DataError:
+        return damaged(self.path, f"the features of {self.images[index].file} have changed")
 
 
 def _image_record(fields: dict[str, Any]) -> ImageRecord:

@@ -10,20 +10,48 @@ from guidecap.arguments import Paths, check_keywords, checked, one_or_several, p
 
 @checked
 def prepare(
-    data: str | Path, *, captions: Paths, features: Paths = (), keep: str | Iterable[str] = (), **options: Any
+    data: str | Path,
+    *,
+    captions: Paths,
+    images: Paths | None = None,
+    features: Paths | None = None,
+    keep: str | Iterable[str] = (),
+    **options: Any,
 ) -> dict[str, Any]:
-    """Makes the dataset or carries on with it. `options` are the command's, as in `images="photos", grid=7`.
+    """Makes a dataset from captions and either images or features. The same call resumes an interrupted one.
 
-    Returns what `guidecap info DATA --json` prints, or {} while other shards remain.
+    Args:
+        data: The dataset folder to make. It must be new or empty, or have been begun with these arguments.
+        captions: One or several caption files, or folders of them, in any format that docs/data.md lists.
+        images: One or several folders of pictures, Parquet files or WebDataset shards. Their features are
+            extracted, unless `features` is given.
+        features: One or several prepared datasets whose features to reuse, or bottom-up TSV files, HDF5
+            files, LMDBs or folders of arrays to import.
+        keep: The extra fields to store, each as "NAME" for a column of the captions or "NAME=FOLDER" for a
+            folder of arrays. "NAME:image" or "NAME:caption" says what the field belongs to.
+        **options: Any other option of `guidecap prepare`, with underscores for its hyphens.
+            For reading captions: `image_field`, `caption_field`, `caption_separator` and `encoding`.
+            For the extractor: `backbone`, `layer`, `grid`, `image_size`, `regions`, `weights`, `bf16` and
+            `activation`. For the splits: `train_list`, `val_list`, `test_list`, `random_split`, `seed` and
+            `limit`. `skip_bad=True` goes on without broken images and rows, and `shard="3/8"` does one part.
+
+    Returns:
+        What `guidecap info DATA --json` prints, or {} while other shards remain.
+
+    Raises:
+        DataError: If an input cannot be used, or `data` was made from other inputs. Finished work is kept.
     """
     from datamodules.dataset import Dataset
     from datamodules.preparation import pipeline
     from datamodules.preparation.summary import summarise
 
     check_keywords(pipeline.prepare, options)
-    folder = user_path(data)
-    names = [str(name) for name in one_or_several(keep)]
     finished = pipeline.prepare(
-        folder, captions=path_list(captions), features=path_list(features), keep=names, **options
+        folder := user_path(data),
+        captions=path_list(captions),
+        images=path_list(images or ()),
+        features=path_list(features or ()),
+        keep=[str(name) for name in one_or_several(keep)],
+        **options,
     )
     return summarise(Dataset(folder)) | {"verified": False} if finished else {}

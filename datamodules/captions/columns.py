@@ -182,7 +182,8 @@ def read_records(
             )
             yield str(error)
         else:
-            captioned = captioned or bool(image.captions) or (is_test and not described.caption)
+            may_have_none = image.split in ("train", "test") and not described.caption
+            captioned = captioned or bool(image.captions) or may_have_none
             refusal = refusal or (None if captioned else described.refusal(place, record))
             yield image
     if refusal and not captioned:

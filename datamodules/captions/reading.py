@@ -37,10 +37,12 @@ def read_captions(
     encoding: str | None = None,
     bad_rows: list[str] | None = None,
     keep: tuple[str, ...] | None = None,
+    mixed: bool = False,
 ) -> list[CaptionedImage]:
     """One record for each image, in the order of first mention. Broken rows raise, or go to `bad_rows`.
 
     `keep` names further fields to read. If it is given, even empty, those that are left out are logged.
+    With `mixed`, the files are of several collections, each of which may number its images from 1.
     """
     given = map(user_path, files)
     found = (file for path in given for file in (caption_files_in(path) if path.is_dir() else [path]))
@@ -60,6 +62,7 @@ def read_captions(
         if bad_rows is not None:
             bad_rows += broken
         images = _without_markers(_split(images, path, caption_separator), path)
+        images = _with_own_ids(images, mentions, path) if mixed else images
         mentions += _placed(images, path, one_of_several=len(paths) > 1)
     merged = _merged(mentions)
     if unread := dict.fromkeys(name.strip() for mention in mentions for name in mention.unread):
@@ -117,6 +120,17 @@ def _without_markers(images: list[CaptionedImage], path: Path) -> list[Captioned
     if not (bare := marker_remover([caption for image in images for caption in image.captions], path)):
         return images
     return [image.rewritten(lambda text: [bare(text)]) for image in images]
+
+
+def _with_own_ids(
+    images: list[CaptionedImage], earlier: list[CaptionedImage], path: Path
+) -> list[CaptionedImage]:
+    files = {image.id: image.file for image in earlier}
+    if all(files.get(image.id, image.file) == image.file for image in images):
+        return images
+    log.info("%s gives its images the ids of other images, so their file names are their ids.", path)
+    ids = {image.file: image.id for image in earlier}
+    return [replace(image, id=ids.get(image.file, image.file)) for image in images]
 
 
 def _placed(images: list[CaptionedImage], path: Path, one_of_several: bool) -> Iterator[CaptionedImage]:

@@ -47,17 +47,23 @@ def _usable(images: Sequence[CaptionedImage]) -> tuple[list[CaptionedImage], lis
                 f"{image.place}: {image.file} has a caption of over {MAX_CAPTION_CHARACTERS:,} characters"
             )
             continue
+        may_lack_captions = image.split == "test" or (image.split != "val" and not image.captions)
         if image.split in ("train", "restval") and not all(map(words, image.captions)):
             wordless += [
                 f"{image.place}: {caption!r:.60}" for caption in image.captions if not words(caption)
             ]
             image = image.rewritten(lambda caption: [caption] if words(caption) else [])
-        if image.captions or image.split == "test":
+        if image.captions or may_lack_captions:
             usable.append(image)
         else:
             problems.append(f"{image.place}: {image.file} has no caption with a word in it")
     if wordless:
         log.warning(
             "Left out %s with no words:\n%s", counted(len(wordless), "training caption"), listed(wordless)
+        )
+    if bare := [image for image in usable if not image.captions and image.split != "test"]:
+        log.warning(
+            "Keeping %s with no caption, such as %s (%s). Ordinary training leaves them out.",
+            *(counted(len(bare), "training image"), bare[0].file, bare[0].place),
         )
     return usable, problems

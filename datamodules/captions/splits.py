@@ -112,14 +112,14 @@ def split_as_given(images: Sequence[CaptionedImage]) -> list[CaptionedImage]:
 
 
 def split_at_random(images: Sequence[CaptionedImage], seed: int) -> list[CaptionedImage]:
-    """A tenth each for validation and test. The draw does not depend on the order of the file's rows."""
-    files = [image.file for image in images]
+    """A tenth of the captioned images each for validation and test, whatever the order of the file's rows."""
+    files = [image.file for image in images if image.captions]
     files.sort(key=lambda file: _lot(seed, file))
     size = min(max(len(files) // 10, 1), MOST_HELD_OUT) if len(files) >= 3 else 0
     held_out = dict.fromkeys(files[:size], "val") | dict.fromkeys(files[size : 2 * size], "test")
     log.info(
         "Made a random split with seed %d: %d train, %d val, %d test. --val-list and --test-list set one.",
-        *(seed, len(files) - 2 * size, size, size),
+        *(seed, len(images) - 2 * size, size, size),
     )
     values = attrgetter(*(each.name for each in fields(CaptionedImage)))
     return [replace(DrawnImage(*values(image)), split=held_out.get(image.file, "train")) for image in images]
@@ -141,7 +141,8 @@ def keep_copies_together(
         fits = (
             s for s in ("val", "test") if filled[s] < sizes[s] and len(group) <= max(sizes[s] // 2, smallest)
         )
-        split = next(fits, "train") if len(groups) >= 3 else "train"
+        can_be_scored = len(groups) >= 3 and all(images[at].captions for at in group)
+        split = next(fits, "train") if can_be_scored else "train"
         filled[split] += len(group)
         for at in group:
             dealt[at] = replace(images[at], split=split)

@@ -16,21 +16,22 @@ from datamodules.features.record import Features, grid_boxes
 from datamodules.features.source import FeatureSource, Found, key_of, sample_of
 from datamodules.images.file_names import stem_of
 from datamodules.images.pictures import upright_size
+from datamodules.images.places import ImagePlaces
 
 log = logging.getLogger(__name__)
 
 
 class ArrayFolders(FeatureSource):
     def __init__(
-        self, images: Sequence[CaptionedImage], folders: Sequence[Path], image_folder: Path | None
+        self, images: Sequence[CaptionedImage], folders: Sequence[Path], pictures: ImagePlaces | None
     ) -> None:
-        self.images, self._image_folder = images, image_folder
+        self.images, self._pictures = images, pictures
         self._folders: dict[str, list[Path]] = {}
         for folder in folders:
             name = folder.name.removesuffix(".lmdb")
             role = name.rpartition("_")[2] if name.endswith(("_fc", "_box")) else "att"
             self._folders.setdefault(role, []).append(folder)
-        if "box" in self._folders and not image_folder:
+        if "box" in self._folders and not pictures:
             log.info(
                 "Leaving out the boxes: they are in pixels, and only --images gives the pictures' sizes."
             )
@@ -39,6 +40,7 @@ class ArrayFolders(FeatureSource):
             raise DataError(f"--features {folders[0]} holds only boxes. Name the _att folder.")
         self.settings: dict[str, Any] = {"features": "+".join(sorted(self._folders))}
         self.missing: list[str] = []
+        self.names: list[str] = []
         self._files = dict(self._find_files())
 
     def _find_files(self) -> Iterator[tuple[int, dict[str, ArrayFile]]]:
@@ -46,6 +48,7 @@ class ArrayFolders(FeatureSource):
         files: dict[tuple[int, str], list[ArrayFile]] = {}
         for role, folders in self._folders.items():
             for path in (path for folder in folders for path in arrays_in(folder)):
+                self.names.append(path.stem)
                 if (position := by_name.get(stem_of(path.stem))) is not None:
                     files.setdefault((position, role), []).append(path)
         for position, image in enumerate(self.images):
@@ -90,7 +93,7 @@ class ArrayFolders(FeatureSource):
             raise DataError(f"its boxes have the shape {boxes.shape}, not K×4")
         if boxes.max(initial=0) <= 1:
             return boxes
-        size = upright_size(self._image_folder / image.file) if self._image_folder else None
+        size = upright_size(self._pictures.path(image.file)) if self._pictures else None
         return boxes / [*size, *size] if size else None
 
 

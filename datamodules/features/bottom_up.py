@@ -16,7 +16,7 @@ from datamodules.errors import DataError
 from datamodules.features.feature_names import positions_by_name
 from datamodules.features.record import Features, check_shape
 from datamodules.features.source import FeatureSource, Found, key_of, sample_of
-from datamodules.images.file_names import stem_of
+from datamodules.images.file_names import nearest_in_words, stem_of
 from datamodules.limits import MAX_NUMBERS_PER_IMAGE
 from datamodules.problems import listed
 
@@ -31,6 +31,7 @@ class BottomUpFiles(FeatureSource):
         self.images, self.files = images, files
         self.settings: dict[str, Any] = {"features": "TSV"}
         self.missing: list[str] = []  # Known only once the files have been read.
+        self.names: list[str] = []
         for path in files:
             if not any(line.count(b"\t") == 5 and b"\0" not in line for _, line in islice(_lines(path), 10)):
                 raise DataError(
@@ -45,9 +46,12 @@ class BottomUpFiles(FeatureSource):
         by_name, wanted = positions_by_name(self.images), set(positions)
         found: dict[int, tuple[bytes, str]] = {}
         broken: dict[int, str] = {}
+        self.names, is_any_known = [], False
         for place, line in (item for path in self.files for item in _lines(path)):
             name = line[:300].partition(b"\t")[0].decode(errors="replace").strip('" ')
             position = by_name.get(stem_of(name.removesuffix(".0")))  # pandas may have made the ids floats.
+            self.names.append(name)
+            is_any_known |= position is not None
             if position is None or position not in wanted:
                 continue
             key = xxhash.xxh3_128_digest(line)
@@ -63,6 +67,9 @@ class BottomUpFiles(FeatureSource):
             else:
                 found[position] = key, place
                 yield Found(position, key, features, place)
+        if wanted and not is_any_known:
+            nearest = nearest_in_words(str(self.images[0].id), self.names)
+            raise DataError(f"No row of {self.files[0]} has the id of an image. {nearest}.")
         if spare := [problem for position, problem in broken.items() if position in found]:
             log.warning("These rows are broken, so each image's whole row is used:\n%s", listed(spare))
         for position in sorted(wanted - found.keys()):

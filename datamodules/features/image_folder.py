@@ -2,11 +2,8 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Container, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
-from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,8 +17,8 @@ from datamodules.errors import DataError
 from datamodules.features.extractor import BATCH_SIZE
 from datamodules.features.extractors import load_extractor
 from datamodules.features.source import Found, key_of
-from datamodules.images.file_names import NameIndex
-from datamodules.images.pictures import image_names, open_image, picture_digest
+from datamodules.images.pictures import open_image, picture_digest
+from datamodules.images.places import ImagePlaces
 from datamodules.io.progress import track
 
 THREADS = min(8, os.cpu_count() or 1)
@@ -31,43 +28,7 @@ def locate_images(
     images: Sequence[CaptionedImage], folder: Path
 ) -> tuple[list[CaptionedImage], dict[int, str]]:
     """The images under the names that they have in the folder, and why some positions have none."""
-    if not folder.is_dir():
-        raise DataError(f"--images {folder}: no such folder.")
-    names = list(image_names(folder))
-    index, folders = NameIndex(names), set(map(_folder_of, names))
-    namesakes = cache(index.matches)
-    located, absent = [], {}
-    claimed: dict[str, CaptionedImage] = {}
-    for position, image in enumerate(images):
-        matches, elsewhere = index.matches(image.file), []
-        if not matches and _lies_within(folder, image.file):  # A hidden file, or an unusual extension.
-            matches = [image.file]
-        if not matches and _folder_of(image.file) not in folders:
-            elsewhere = namesakes(image.file.rpartition("/")[2])[:10]
-            matches = [name for name in elsewhere if _is_renamed(_folder_of(image.file), _folder_of(name))]
-        if len(matches) != 1:
-            reason = f"could be {' or '.join(matches[:3])}" if matches else "is not"
-            hint = f". If it is {elsewhere[0]}, give that folder as --images" if len(elsewhere) == 1 else ""
-            absent[position] = f"{image.place}: {image.file} {reason} in {folder}{hint}"
-        elif (first := claimed.setdefault(matches[0], image)) is not image:
-            absent[position] = f"{image.place}: {image.file} is the same file as {first.file} ({first.place})"
-        located.append(image if position in absent else replace(image, file=matches[0]))
-    return located, absent
-
-
-def _folder_of(name: str) -> str:
-    return name.rpartition("/")[0].rpartition("/")[2]
-
-
-def _is_renamed(named: str, found: str) -> bool:
-    """TextCaps says train/, and its archive holds train_images/."""
-    first, second = (re.sub(r"images|[\W_]", "", name.lower()) for name in (named, found))
-    return first == second
-
-
-def _lies_within(folder: Path, name: str) -> bool:
-    inside = not name.startswith("/") and ".." not in name.split("/")
-    return inside and os.path.isfile(folder / name)  # noqa: PTH113 (Path.is_file raises on a long name)
+    return ImagePlaces([folder]).locate(images)
 
 
 class _Loaded(NamedTuple):
@@ -77,15 +38,18 @@ class _Loaded(NamedTuple):
 
 
 class ImageFolder:
-    def __init__(self, images: Sequence[CaptionedImage], folder: Path, options: dict[str, Any]) -> None:
-        self.folder, self.settings = folder, options
+    def __init__(
+        self, images: Sequence[CaptionedImage], places: ImagePlaces, options: dict[str, Any]
+    ) -> None:
+        self._places, self.settings = places, options
         self.images: Sequence[CaptionedImage]
-        self.images, absent = locate_images(images, folder)
+        self.images, absent = places.locate(images)
+        self.names = places.names
         self._sizes: dict[int, int] = {}
         for position, image in enumerate(self.images):
             try:
                 if position not in absent:
-                    self._sizes[position] = (folder / image.file).stat().st_size
+                    self._sizes[position] = places.path(image.file).stat().st_size
             except OSError as error:  # A dangling link
                 absent[position] = f"{image.place}: {error.filename}: {error.strerror}"
         self.missing = [absent[position] for position in sorted(absent)]
@@ -107,7 +71,7 @@ class ImageFolder:
 
     def _problem(self, position: int) -> str | None:
         try:
-            open_image(self.folder / self.images[position].file)
+            open_image(self._path(position))
         except DataError as error:
             return f"{self.images[position].place}: {error}"
         return None
@@ -129,16 +93,19 @@ class ImageFolder:
                 waiting = loading
             yield from self._encode(waiting)
 
+    def _path(self, position: int) -> Path:
+        return self._places.path(self.images[position].file)
+
     def _key(self, position: int) -> bytes:
         name = self.images[position].file
         try:
-            with (self.folder / name).open("rb") as file:
+            with self._path(position).open("rb") as file:
                 return key_of(name, hashlib.file_digest(file, xxhash.xxh3_128).digest())
         except OSError:
             return b""  # `open_image` says why.
 
     def _load(self, position: int) -> _Loaded:
-        key, picture = self._key(position), open_image(self.folder / self.images[position].file)
+        key, picture = self._key(position), open_image(self._path(position))
         return _Loaded(key, picture_digest(picture), self._extractor.resize(picture))
 
     def _encode(self, batch: dict[int, Future[_Loaded]]) -> Iterator[Found | str]:

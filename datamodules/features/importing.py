@@ -9,22 +9,37 @@ from datamodules.errors import DataError
 from datamodules.features.array_files import arrays_in, lmdb_at
 from datamodules.features.array_folders import ArrayFolders
 from datamodules.features.bottom_up import BottomUpFiles
-from datamodules.features.image_folder import locate_images
+from datamodules.features.reused import ReusedFeatures
 from datamodules.features.source import FeatureSource
+from datamodules.images.places import ImagePlaces
+from datamodules.store.manifest import shard_folders
 
 
 def open_imported(
-    images: Sequence[CaptionedImage], paths: Sequence[Path], image_folder: Path | None
+    images: Sequence[CaptionedImage], paths: Sequence[Path], pictures: ImagePlaces | None
 ) -> FeatureSource:
-    if image_folder:  # Only for drawing and for the boxes' scale, so an absent image is no problem.
-        images = locate_images(images, image_folder)[0]
+    """The pictures serve only for drawing and for the boxes' scale, so an absent one is no problem."""
+    if any(map(is_dataset, paths)):
+        if other := next((path for path in paths if not is_dataset(path)), None):
+            raise DataError(
+                f"--features {other} is not a dataset, as the others are. Prepare it as one first."
+            )
+        reused = ReusedFeatures(images, paths)
+        reused.images = pictures.locate(reused.images)[0] if pictures else reused.images
+        return reused
+    images = pictures.locate(images)[0] if pictures else images
     found = list(dict.fromkeys(item for path in paths for item in _expanded(path)))
     is_table = [path.is_file() and not lmdb_at(path) for path in found]
     if all(is_table):
         return BottomUpFiles(images, found)
     if any(is_table):
         raise DataError("--features takes either TSV files or folders of arrays, not both.")
-    return ArrayFolders(images, found, image_folder)
+    return ArrayFolders(images, found, pictures)
+
+
+def is_dataset(path: Path) -> bool:
+    """Finished or not. Another program's folder of features may have a manifest.json too."""
+    return bool(shard_folders(path))
 
 
 def _expanded(path: Path) -> list[Path]:

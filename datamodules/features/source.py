@@ -26,6 +26,7 @@ class FeatureSource(Protocol):
     images: Sequence[CaptionedImage]
     settings: dict[str, Any]  # The options that decide the features.
     missing: list[str]  # Problems known without reading any features.
+    names: list[str]  # What there is, for the message when none of it is what the captions name.
 
     def stamp(self) -> str:
         """A quick sign that the input files have changed, and not just moved. `current_keys` is sure."""

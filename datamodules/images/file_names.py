@@ -1,12 +1,16 @@
 """Matching the name that one file gives an image with the name that another gives it."""
 
+import difflib
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
+from pathlib import Path
 
 EXTENSION = re.compile(r"\.[a-z][a-z0-9]{1,4}$")
 NUMBERED = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)")
+MOST_COMPARED = 20_000
 
 
 class NameIndex:
@@ -34,6 +38,46 @@ class NameIndex:
         closeness = {candidate: _closeness(wanted, _folded(candidate)) for candidate in candidates}
         best = max(closeness.values(), default=0)
         return [candidate for candidate in candidates if closeness[candidate] == best > 0]
+
+
+class MixedIndex:
+    """The names of several places, each under its label, which a wanted name may give or leave out."""
+
+    def __init__(self, places: Mapping[str, Sequence[str]]) -> None:
+        self._indexes = {label: NameIndex(names) for label, names in places.items()}
+        self.names = [under(label, name) for label, names in places.items() for name in names]
+
+    def matches(self, name: str) -> list[str]:
+        if "" in self._indexes:
+            return self._indexes[""].matches(name)
+        named = [label for label in self._indexes if f"/{label}/" in f"/{name}"]
+        found = [
+            under(label, match)
+            for label in named or self._indexes
+            for match in self._indexes[label].matches(name.removeprefix(f"{label}/"))
+        ]
+        return (len(found) > 1 and NameIndex(found).matches(name)) or found
+
+
+def labelled(paths: Sequence[Path]) -> dict[str, Path]:
+    """Each path under as many of its last parts as tell them all apart, so one alone has an empty label."""
+    distinct = {path.resolve(): path for path in paths}
+    for length in count():
+        labels = {"/".join(whole.parts[1:][::-1][:length][::-1]): path for whole, path in distinct.items()}
+        if len(labels) == len(distinct):
+            break
+    return labels
+
+
+def under(label: str, name: str) -> str:
+    return f"{label}/{name}" if label else name
+
+
+def nearest_in_words(wanted: str, names: Sequence[str]) -> str:
+    """For a user whose captions and files name the images in different ways."""
+    nearest = difflib.get_close_matches(wanted, names[:MOST_COMPARED], n=1, cutoff=0)
+    found = f"the nearest name there is {nearest[0]!r}" if nearest else "nothing was found there"
+    return f"The captions want {wanted!r}, and {found}"
 
 
 def _folded(name: str) -> str:

@@ -16,8 +16,11 @@ from datamodules.dataset import Dataset
 from datamodules.errors import DataError
 from datamodules.features.extractors import extractor_options
 from datamodules.features.image_folder import ImageFolder
-from datamodules.features.importing import open_imported
+from datamodules.features.importing import is_dataset, open_imported
+from datamodules.features.reused import ReusedFeatures
 from datamodules.features.source import FeatureSource, current_keys
+from datamodules.images.file_names import nearest_in_words
+from datamodules.images.places import ImagePlaces
 from datamodules.io.paths import user_path
 from datamodules.preparation.copies import copies_across_splits, copies_in_words
 from datamodules.problems import counted, listed
@@ -39,7 +42,7 @@ def prepare(
     out: Path,
     *,
     captions: Sequence[Path],
-    images: Path | None = None,
+    images: Path | Sequence[Path] = (),
     image_field: str | None = None,
     caption_field: str | None = None,
     caption_separator: str | None = None,
@@ -65,7 +68,10 @@ def prepare(
 ) -> Manifest | None:
     """Makes the dataset, or carries on with it. Returns None while other shards remain."""
     out = user_path(out)
-    images, weights = (user_path(path) if path else None for path in (images, weights))
+    images = [user_path(path) for path in ([images] if isinstance(images, Path) else images)]
+    features, weights = [user_path(path) for path in features], user_path(weights) if weights else None
+    if any(path.resolve() == out.resolve() for path in features):
+        raise DataError(f"{out} cannot take its features from itself. Name a new folder for the dataset.")
     own_shard = parse_shard(shard or "0/1")
     _check_folder(out)
     choices = {"layer": layer, "grid": grid, "image_size": image_size, "regions": regions, "weights": weights}
@@ -81,6 +87,7 @@ def prepare(
         for split, path in (("train", train_list), ("val", val_list), ("test", test_list))
         if path
     }
+    places = ImagePlaces(images) if images else None
     problems: list[str] = []
     wanted = Keep.parse(keep)
     named = read_captions(
@@ -90,6 +97,7 @@ def prepare(
         caption_separator=caption_separator,
         encoding=encoding,
         bad_rows=problems,
+        mixed=sum(map(is_dataset, features)) > 1 or (len(images) > 1 and not features),
         keep=tuple(each.name for each in wanted if not each.folder),
     )
     kept = KeptFields(wanted, named)
@@ -97,10 +105,10 @@ def prepare(
     chosen, lacking = kept.checked(chosen)
     problems += unusable + lacking
     source: FeatureSource
-    if images and not features:
-        source = ImageFolder(chosen, images, options)
+    if places and not features:
+        source = ImageFolder(chosen, places, options)
     else:
-        source = open_imported(chosen, [user_path(path) for path in features], images)
+        source = open_imported(chosen, features, places)
     problems += source.missing
     settings: dict[str, Any] = source.settings | {"limit": limit}
     if weights:
@@ -126,7 +134,8 @@ def prepare(
     if options["kind"] == "detr":
         log.warning(DETR_OVERLAP)
     settle = partial(keep_copies_together, seed=seed) if isinstance(chosen[0], DrawnImage) else None
-    build = Build(out, source, settings, inputs, images, problems, skip_bad, kept, settle)
+    folders = places.folders if places else source.image_folders if isinstance(source, ReusedFeatures) else {}
+    build = Build(out, source, settings, inputs, folders, problems, skip_bad, kept, settle)
     for each in shards:
         build.fill(each)
     if finished := build.finish(shards[0].count):
@@ -185,6 +194,8 @@ def _refuse_differences(
 
 
 def _refuse_other_content(out: Path, dataset: Dataset, source: FeatureSource) -> None:
+    if isinstance(source, ReusedFeatures):  # Its stamp covers every image's checksum.
+        return
     if dataset.manifest.format_version == 1 and dataset.manifest.extractor:
         log.info("%s is of format 1, so only the names and sizes of its images can be checked.", out)
         return
@@ -200,8 +211,9 @@ def _refuse_other_content(out: Path, dataset: Dataset, source: FeatureSource) ->
 
 def _refuse_problems(problems: list[str], source: FeatureSource) -> None:
     if len(source.missing) == len(source.images):
+        nearest = f"{nearest_in_words(source.images[0].file, source.names)}. " if source.images else ""
         raise DataError(
-            f"No image can be used:\n{listed(problems)}\n"
+            f"No image can be used:\n{listed(problems)}\n{nearest}"
             "Check the paths. If another field names the images, give it as --image-field."
         )
     problems = problems + source.other_problems()

@@ -30,6 +30,7 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
         "fingerprint": manifest.fingerprint,
         "images": {split: manifest.splits[split] for split in captions},
         "captions": {split: len(captions[split]) for split in captions},
+        "uncaptioned": dict(Counter(image.split for image in dataset.images if not image.captions)),
         "vocabulary": {"size": len(vocabulary), "min_count": MIN_COUNT},
         "unk_rate": {split: _unknown_rate(captions[split], vocabulary) for split in captions},
         "caption_length": _spread(lengths) if lengths else None,

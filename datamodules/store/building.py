@@ -16,6 +16,7 @@ from datamodules.captions.kept_fields import KeptFields
 from datamodules.captions.records import CaptionedImage
 from datamodules.errors import DataError
 from datamodules.features.extractors import same_features
+from datamodules.features.reused import ReusedFeatures
 from datamodules.features.source import FeatureSource, current_keys
 from datamodules.io.atomic import atomic_file, remove_partial_files, write_json, write_text
 from datamodules.io.lock import FolderLock
@@ -23,6 +24,7 @@ from datamodules.io.progress import Progress
 from datamodules.problems import counted, listed
 from datamodules.store.extras import write_extras
 from datamodules.store.index import DIGEST, INDEX_ROW, fingerprint_of
+from datamodules.store.linking import link_features, one_image_folder
 from datamodules.store.manifest import (
     ARRAYS,
     FEATURES,
@@ -48,7 +50,7 @@ class Build:
     source: FeatureSource
     settings: dict[str, Any]
     inputs: dict[str, str]
-    images_folder: Path | None
+    image_folders: dict[str, Path]
     known_problems: list[str]
     skip_bad: bool
     kept: KeptFields
@@ -75,14 +77,25 @@ class Build:
             (folder / DONE).unlink(missing_ok=True)
             note = {"format_version": FORMAT_VERSION, "settings": self.settings, "extractor": extractor}
             write_json(folder / STARTED, note | {"shards": shard.count})
-            with ShardWriter(folder / LMDB, lock.check) as writer:
-                rows, problems = self._copy(shard, writer)
+            problems: list[str] = []
+            if linked := self._link(shard):
+                rows, files = linked
+            else:
+                with ShardWriter(folder / LMDB, lock.check) as writer:
+                    (rows, problems), files = self._copy(shard, writer), [LMDB]
             self._report(problems, folder)
             lock.check()
             write_json(
-                folder / DONE, note | {"inputs": self.inputs, "rows": rows, "problems": problems}, None
+                folder / DONE,
+                note | {"inputs": self.inputs, "rows": rows, "files": files, "problems": problems},
+                None,
             )
         self._checked.add(shard)
+
+    def _link(self, shard: Shard) -> tuple[list[list[Any]], list[str]] | None:
+        if isinstance(self.source, ReusedFeatures) and shard.count == 1:
+            return link_features(self.source.held, self.out / shard.folder)
+        return None
 
     def _copy(self, shard: Shard, writer: ShardWriter) -> tuple[list[list[Any]], list[str]]:
         positions = shard.positions(len(self.source.images))
@@ -105,7 +118,7 @@ class Build:
         rows = []
         for position, key, place, stored in found:
             if stored[3:] == usual[0][0]:
-                rows.append([position, key.hex(), *stored])
+                rows.append([position, key.hex(), *stored, 0])  # The last is the number of its file.
             else:
                 problems.append(
                     f"{place}: region and global widths {stored[3:]}, where most have {usual[0][0]}"
@@ -125,7 +138,8 @@ class Build:
         note = read_note(self.out / shard.folder / DONE)
         wanted = {"format_version": FORMAT_VERSION, "settings": self.settings, "inputs": self.inputs}
         current = note and all(note[name] == value for name, value in wanted.items())
-        return note if current and (self.out / shard.folder / LMDB).exists() else None
+        files = note.get("files") if note and current else None
+        return note if files and all((self.out / shard.folder / name).exists() for name in files) else None
 
     def _outdated(self, notes: dict[Shard, dict[str, Any]]) -> list[Shard]:
         """Those of the finished shards whose input has changed since."""
@@ -149,7 +163,11 @@ class Build:
                 f"Input files have changed since shard {outdated[0].number} of {self.out} was made. Run the "
                 "command again without --shard. The work on the other images is kept."
             )
-        rows = sorted([*row, number] for number, note in enumerate(notes) for row in note["rows"])
+        rows, files = [], list[str]()
+        for shard, note in zip(shards, notes, strict=True):
+            rows += [[*row, len(files) + number] for *row, number in note["rows"]]
+            files += [(shard.folder / name).as_posix() for name in note["files"]]
+        rows.sort()
         problems = list(
             dict.fromkeys(self.known_problems + [line for note in notes for line in note["problems"]])
         )
@@ -179,7 +197,7 @@ class Build:
             log.warning(
                 "Went on without these, all listed in %s:\n%s", self.out / "skipped.txt", listed(problems)
             )
-        files = [(shard.folder / LMDB).as_posix() for shard in shards]
+        images_folder = one_image_folder(self.image_folders, self.out)
         checksums = {name: checksum_of(self.out / name) for name in small}
         manifest = Manifest(
             format_version=FORMAT_VERSION,
@@ -188,7 +206,8 @@ class Build:
             pooled_width=pooled_widths[0],
             max_regions=max(regions),
             extractor=notes[0]["extractor"],
-            images_folder=str(self.images_folder.resolve()) if self.images_folder else None,
+            images_folder=str(images_folder) if images_folder else None,
+            image_folders={label: str(path.resolve()) for label, path in self.image_folders.items() if label},
             splits=dict(Counter(str(image.split) for image in images)),
             settings=self.settings,
             inputs=self.inputs,

@@ -37,6 +37,8 @@ class Manifest:
     checksums: dict[str, str]
     skipped: int
     fields: dict[str, dict[str, Any]] = field(default_factory=dict)  # Each is an ExtraField.
+    # Where there are several, by their labels. `images_folder` then holds a link to each.
+    image_folders: dict[str, str] = field(default_factory=dict)
 
     def write(self, folder: Path) -> None:
         write_json(folder / MANIFEST, asdict(self))

@@ -13,11 +13,11 @@ class ShardReader:
         self.path = path
         self._environment: lmdb.Environment | None = None
 
-    def get(self, key: bytes) -> bytearray | None:
-        """A copy, so that it outlives the handle."""
+    def get(self, key: bytes, length: int | None = None) -> bytearray | None:
+        """A copy of the value or its start, so that it outlives the handle."""
         with (self._environment or self._open()).begin(buffers=True) as transaction:
             value = transaction.get(key)
-            return None if value is None else bytearray(value)
+            return None if value is None else bytearray(value[:length])
 
     def all_keys(self) -> list[bytes]:
         environment = self._open()

@@ -1,6 +1,7 @@
 """Writes one shard's LMDB in durable steps. The caller holds the shard's lock."""
 
 import mmap
+import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,7 @@ import xxhash
 
 from datamodules.errors import DataError
 from datamodules.features.record import HEADER, Features
+from datamodules.io.atomic import atomic_file
 
 BYTES_PER_COMMIT = 64 * 2**20
 SECONDS_PER_COMMIT = 2.0
@@ -40,6 +42,9 @@ class ShardWriter:
     def __enter__(self) -> Self:
         if self.path.exists() and self.path.stat().st_size < 2 * mmap.PAGESIZE:
             self.path.unlink()  # Stopped while LMDB wrote its two header pages.
+        if self.path.exists() and self.path.stat().st_nlink > 1:  # Another dataset reads this very file.
+            with self.path.open("rb") as shared, atomic_file(self.path) as own:
+                shutil.copyfileobj(shared, own)
         try:
             self._environment = lmdb.open(
                 str(self.path), subdir=False, lock=False, map_size=2**28, mode=0o666

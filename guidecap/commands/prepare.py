@@ -27,10 +27,15 @@ def prepare(
             "or a folder with a .txt for each image. Repeatable."
         ),
     ],
-    images: Annotated[Path | None, typer.Option(help="The folder of images, searched at any depth.")] = None,
+    images: Annotated[
+        list[Path] | None, typer.Option(help="A folder of images, searched at any depth. Repeatable.")
+    ] = None,
     features: Annotated[
         list[Path] | None,
-        typer.Option(help="Import a bottom-up TSV, an LMDB, or a folder of TSV, .npz or .npy. Repeatable."),
+        typer.Option(
+            help="Reuse a dataset's features, or import a bottom-up TSV, an LMDB, "
+            "or a folder of TSV, .npz or .npy. Repeatable."
+        ),
     ] = None,
     image_field: ImageField = None,
     caption_field: CaptionField = None,
@@ -89,7 +94,7 @@ def prepare(
     summary = guidecap.prepare(
         data,
         captions=captions,
-        images=images,
+        images=images or (),
         image_field=image_field,
         caption_field=caption_field,
         caption_separator=caption_separator,
