@@ -26,6 +26,15 @@ def flatten(nested: Mapping[str, Any]) -> Flat:
     return flat
 
 
+def nest(values: Flat) -> dict[str, Any]:
+    """The opposite of `flatten`."""
+    tree: dict[str, Any] = {}
+    for key, value in values.items():
+        section, dot, name = key.partition(".")
+        tree[section] = tree.get(section, {}) | {name: value} if dot else value
+    return tree
+
+
 def flat_config(config: Config) -> Flat:
     return flatten(to_plain(config))
 
@@ -93,10 +102,7 @@ def build_config(values: Flat, given: Iterable[str] = ()) -> Config:
     """Keys that are left out take their defaults."""
     method = values.get("method", "")
     defaults = {name: key.default for name, key in keys_of(method).items() if key.default is not MISSING}
-    sections: dict[str, Any] = {"given": frozenset(given)}
-    for key, value in (defaults | values).items():
-        section, dot, name = key.partition(".")
-        sections[section] = sections.get(section, {}) | {name: value} if dot else value
+    sections = nest(defaults | values) | {"given": frozenset(given)}
     for name, kind in get_type_hints(config_class(method)).items():
         if is_dataclass(kind):
             sections[name] = build_section(kind, sections.get(name, {}), f"{name}.")
@@ -112,10 +118,7 @@ def changed(config: Config, values: Flat) -> Config:
 
 def overridden(config: Config, values: Flat) -> Config:
     """As if checked `values`, but for `method` and `size`, had been given too. Other sections are shared."""
-    fields: dict[str, Any] = {}
-    for key, value in values.items():
-        section, dot, name = key.partition(".")
-        fields[section] = fields.get(section, {}) | {name: value} if dot else value
+    fields = nest(values)
     for name in {key.partition(".")[0] for key in values if "." in key}:
         old = getattr(config, name)
         new = to_plain(old) | fields[name]

@@ -1,15 +1,18 @@
 """From a preset or a YAML file, and key=value settings, to one checked config."""
 
+import json
 import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from omegaconf import OmegaConf
+
 from datamodules.io.paths import user_path
 from datamodules.store.manifest import Manifest
 from guidecap.config.built_in import PRESETS, preset_names
 from guidecap.config.declarations import check_method_name
-from guidecap.config.keys import Flat, build_config, checked, flatten, parse_overrides, split_overrides
+from guidecap.config.keys import Flat, build_config, checked, flatten, nest, parse_overrides, split_overrides
 from guidecap.config.methods import check_method
 from guidecap.config.schema import SIZES, CaptionsConfig, Config
 from guidecap.config.suggestions import nearest
@@ -28,7 +31,7 @@ def layered(recipe: str, overrides: Iterable[str] | Flat = ()) -> Config:
     overrides = overrides if isinstance(overrides, dict) else list(overrides)
     last = flatten(overrides) if isinstance(overrides, dict) else split_overrides(overrides)
     files = _chain(recipe, Path())
-    size = last.get("size") or next((data["size"] for _, data in files[::-1] if "size" in data), "paper")
+    size = last.get("size") or _latest([data for _, data in files], "size", "paper")
     if size not in SIZES:
         raise ExperimentError(f"size must be one of {', '.join(SIZES)}, not {size!r}.")
     presets = [(path, data) for path, data in files if path.parent == PRESETS]
@@ -38,27 +41,24 @@ def layered(recipe: str, overrides: Iterable[str] | Flat = ()) -> Config:
     layers += [(path, _for_size(path, data, size)) for path, data in presets]
     for path, data in files[len(presets) :]:
         layers += [(path, _without_sizes(data)), (path, _for_size(path, data, size))]
-    method = str(
-        last.get("method") or next((data["method"] for _, data in layers[::-1] if "method" in data), "")
-    )
+    method = str(last.get("method") or _latest([data for _, data in layers], "method", ""))
     if not method:
         raise ExperimentError(
             f"{files[-1][0]}: No method is named. Start it with a line such as `preset: fc`."
         )
     check_method_name(method)
-    values: Flat = {}
-    own: Flat = {}
-    for path, data in layers:
-        (values if path.is_relative_to(PRESETS) else own).update(checked(flatten(data), str(path), method))
-    own |= (
+    read = [(path, checked(flatten(data), str(path), method)) for path, data in layers]
+    built_in = [values for path, values in read if path.is_relative_to(PRESETS)]
+    own = [values for path, values in read if not path.is_relative_to(PRESETS)]
+    own.append(
         checked(last, "the settings", method)
         if isinstance(overrides, dict)
         else parse_overrides(overrides, method)
     )
-    if str(own.get("captions.tokenizer")).startswith("hf:"):  # A preset's length was chosen for whole words.
-        words = values.get("captions.max_length", CaptionsConfig.max_length)
-        values["captions.max_length"] = math.ceil(1.5 * words)
-    return build_config(values | own, given=own)
+    if _latest(own, "captions.tokenizer", "").startswith("hf:"):  # A preset's length counts whole words.
+        words = _latest(built_in, "captions.max_length", CaptionsConfig.max_length)
+        built_in.append({"captions.max_length": math.ceil(1.5 * words)})
+    return build_config(_merged(*built_in, *own), given={key for values in own for key in values})
 
 
 def check_paths(config: Config, needs_out: bool = True) -> None:
@@ -67,6 +67,20 @@ def check_paths(config: Config, needs_out: bool = True) -> None:
             raise ExperimentError(f"{key}= is missing. Write `guidecap train PRESET data=DATASET out=RUN`.")
         user_path(getattr(config, key))
     Manifest.read(user_path(config.data))
+
+
+def _merged(*layers: Flat) -> Flat:
+    """Each layer's values, which have been read by their types, replace those of the layers before it."""
+    # They go as bytes, which OmegaConf leaves alone. It would read `${x}` or `???` in a name as its own
+    # syntax, and merge a new optimiser or mix of rewards into the old one.
+    trees = (nest({key: json.dumps(value).encode() for key, value in layer.items()}) for layer in layers)
+    merged: Any = OmegaConf.to_container(OmegaConf.merge(*trees))
+    return {key: json.loads(value) for key, value in flatten(merged).items()}
+
+
+def _latest(layers: list[Flat], key: str, default: Any) -> Any:
+    """For the few keys that decide what the other layers are."""
+    return next((layer[key] for layer in reversed(layers) if key in layer), default)
 
 
 def _chain(recipe: str, folder: Path, seen: tuple[Path, ...] = ()) -> list[tuple[Path, dict[str, Any]]]:

@@ -5,10 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
-
-from omegaconf import OmegaConf
-from omegaconf.errors import ConfigKeyError, OmegaConfBaseException
+from typing import Any, TypeVar, get_type_hints
 
 from caption_metrics.catalogue import BUILT_IN, load_metrics, parse_metrics
 from caption_metrics.metric import Metric
@@ -17,7 +14,7 @@ from guidecap.config.built_in import STUDIES, preset_names
 from guidecap.config.declarations import keys_of
 from guidecap.config.keys import Flat, checked, flatten
 from guidecap.config.suggestions import nearest
-from guidecap.config.values import literal, read_yaml
+from guidecap.config.values import literal, read_yaml, typed
 from guidecap.errors import ExperimentError
 from guidecap.studies.command_line import CommandLine, check_size
 
@@ -38,6 +35,8 @@ OTHER_COLUMNS = {
 LOGGED = {"val_nll": "val/loss", "unigram_nll": "val/unigram_nll", "saturated_share": "val/saturated_gates"}
 USUAL_COLUMNS = ("Bleu_4", "METEOR", "ROUGE_L", "CIDEr")
 QUICK_COLUMNS = ("val_cider", "Bleu_4", "ROUGE_L", "CIDEr")  # For a study with no file.
+
+Part = TypeVar("Part")
 
 
 @dataclass
@@ -88,7 +87,7 @@ def read_study(name: str, given: CommandLine | None = None) -> tuple[str, StudyF
     content = read_yaml(path) if path.is_file() and name not in preset_names() else None
     if content is not None and not isinstance(content.get("preset"), str):
         _check_size(content, given)
-        short_name, study = path.stem, _typed(content, path)
+        short_name, study = path.stem, _read(StudyFile, content, path)
     else:
         presets = name.split(",") if content is None else [path.name]
         for unknown in set(presets) - set(preset_names()) if content is None else ():
@@ -108,9 +107,9 @@ def read_study(name: str, given: CommandLine | None = None) -> tuple[str, StudyF
     grid = {key: _listed(values) for key, values in flatten(study.grid).items()}
     grid |= {key: [value] for key, value in single.items()} | given.grid
     for key, values in grid.items():
-        typed = [repr(checked({key: value}, str(path)).get(key)) for value in values]
-        if not typed or len(set(typed)) < len(typed):
-            raise ExperimentError(f"The grid of {key} has {'a value twice' if typed else 'no values'}.")
+        distinct = [repr(checked({key: value}, str(path)).get(key)) for value in values]
+        if not distinct or len(set(distinct)) < len(distinct):
+            raise ExperimentError(f"The grid of {key} has {'a value twice' if distinct else 'no values'}.")
     usual = "val" if any(values[1:] for values in grid.values()) else "test"
     split = given.own.get("split", study.split or usual)
     if split not in ("val", "test") or (study.beam is not None and study.beam < 1):
@@ -173,19 +172,26 @@ def _check_controls(rows: list[Row], path: Path) -> None:
                 )
 
 
-def _typed(content: Any, path: Path) -> StudyFile:
-    try:
-        study = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(StudyFile), content))
-    except ConfigKeyError as error:
-        known = [*StudyFile.__dataclass_fields__, *Row.__dataclass_fields__]
-        raise ExperimentError(
-            f"{path}: there is no key {error.key}.{nearest(str(error.key), known)}"
-        ) from error
-    except (OmegaConfBaseException, TypeError) as error:
-        key = getattr(error, "full_key", None) or "a value"
-        raise ExperimentError(f"{path}: {key} is wrong: {str(error).splitlines()[0]}.") from error
-    assert isinstance(study, StudyFile)
-    return study
+def _read(kind: type[Part], content: Any, path: Path, place: str = "") -> Part:
+    """The study or one of its rows, with each value read by its key's type."""
+    if not isinstance(content, dict):
+        raise ExperimentError(f"{path}: {place.rstrip('.')} should hold `key: value` lines.")
+    hints, values = get_type_hints(kind), dict[str, Any]()
+    for key, value in content.items():
+        if key not in hints:
+            raise ExperimentError(f"{path}: there is no key {place}{key}.{nearest(key, hints)}")
+        if key == "rows":
+            values[key] = [_read(Row, row, path, f"rows[{at}].") for at, row in enumerate(_listed(value))]
+        elif hints[key] == dict[str, Any]:  # These are settings, which their own keys' types will read.
+            if not isinstance(value, dict):
+                raise ExperimentError(f"{path}: {place}{key} should hold `key: value` lines.")
+            values[key] = value
+        else:
+            try:
+                values[key] = typed(value, hints[key])
+            except ValueError as error:
+                raise ExperimentError(f"{path}: {place}{key} must be {error}, not {value!r:.80}.") from error
+    return kind(**values)
 
 
 def _written_out(row: Row, path: Path) -> Row:
@@ -206,10 +212,10 @@ def _beside(study: Path, recipe: str) -> str:
 
 def in_words(settings: Flat) -> list[str]:
     """Only the value of a numeric key is read as a number: a name such as 007 stays as it is."""
-    typed, known = checked(settings, "the study"), keys_of()
+    read, known = checked(settings, "the study"), keys_of()
     return [
         f"{key}={literal(value)}"
-        if isinstance(value, str) and key in known and not isinstance(typed[key], str)
+        if isinstance(value, str) and key in known and not isinstance(read[key], str)
         else f"{key}={value}"
         for key, value in settings.items()
     ]

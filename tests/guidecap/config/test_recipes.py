@@ -82,6 +82,18 @@ def test_a_wrong_file_is_named_with_its_fault(tmp_path, content, message):
         resolve(str(tmp_path / "mine.yaml"))
 
 
+def test_a_later_layer_replaces_a_whole_value_and_leaves_its_neighbours(tmp_path):
+    (tmp_path / "mine.yaml").write_text(
+        "preset: fc\nwandb: {name: first, group: '${'}\n"
+        "self_critical: {optimiser: {sgd: {momentum: 0.9}}, reward: {cider: 1, bleu: 0.5}, samples: 3}"
+    )
+    later = ["self_critical.optimiser={adam: {eps: 0.1}}", "self_critical.reward={bleu: 1}", "wandb.name=???"]
+    config = resolve(str(tmp_path / "mine.yaml"), later)
+    stage = config.self_critical
+    assert (stage.optimiser, stage.reward, stage.samples) == ({"adam": {"eps": 0.1}}, {"bleu": 1}, 3)
+    assert (config.wandb.name, config.wandb.group) == ("???", "${")
+
+
 def test_the_manual_has_every_key():
     manual = (Path(__file__).parents[3] / "docs" / "training.md").read_text()
     stage = re.compile(r"^(attributes|teacher|transformation|cross_entropy|self_critical)\.")
