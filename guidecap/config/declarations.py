@@ -1,14 +1,13 @@
 """The keys that a method has: the built-in ones, and those that a user's class declares."""
 
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import MISSING, Field, field, fields, is_dataclass, make_dataclass
-from functools import cache
-from pathlib import Path
+from functools import cache, partial
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple, get_type_hints
 
+from caption_metrics import importing
 from guidecap.config.schema import Config
 from guidecap.config.suggestions import nearest
 from guidecap.errors import ExperimentError
@@ -26,19 +25,7 @@ class Key(NamedTuple):
     metadata: Mapping[str, Any]
 
 
-def import_named(name: str, key: str) -> Any:
-    """A user's `module:name`, from an installed package or the current folder."""
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
-    try:
-        if ":" not in name:
-            raise ValueError("it has no colon")
-        return resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ExperimentError(
-            f"{key}={name} cannot be imported ({error}). Write it as module:name, and install the module "
-            "or run from its folder."
-        ) from error
+import_named = partial(importing.import_named, error=ExperimentError)
 
 
 def check_method_name(method: str) -> None:

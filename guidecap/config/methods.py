@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from guidecap.config.declarations import import_named, keys_of, method_class
@@ -56,10 +57,10 @@ def build_reward(stage: SelfCriticalConfig) -> Callable[[Any], Any]:
     """What `SelfCriticalCider` takes: a function from the training references to the reward."""
     from callbacks.self_critical_cider import MixedReward
 
-    weights = {
-        import_named(REWARDS.get(name, name), "self_critical.reward"): weight
-        for name, weight in stage.reward_weights.items()
-    }
+    def imported(name: str) -> Any:
+        return resolve_name(REWARDS[name]) if name in REWARDS else import_named(name, "self_critical.reward")
+
+    weights = {imported(name): weight for name, weight in stage.reward_weights.items()}
     return next(iter(weights)) if isinstance(stage.reward, str) else partial(MixedReward, weights)
 
 

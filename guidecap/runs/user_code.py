@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import xxhash
 
+from caption_metrics.importing import importable_name
 from guidecap.runs.provenance import LIBRARIES, PACKAGES, ROOT
 
 NOT_THE_USERS = {
@@ -38,7 +39,8 @@ def sources_of(code: Any, named_in: str | None = None) -> list[str]:
     An installed package counts, as a whole, only if it defines one of them.
     """
     kind: Any = code if inspect.isclass(code) or inspect.isroutine(code) else type(code)
-    defining = {each.__module__ for each in getattr(kind, "__mro__", [kind])} | {named_in or kind.__module__}
+    defining = {each.__module__ for each in getattr(kind, "__mro__", [kind])}
+    defining |= {importable_name(named_in)} if named_in else set()
     waiting, found = sorted(defining), dict[str, str]()
     while waiting:
         if (name := waiting.pop()) in found or (top := name.partition(".")[0]) in NOT_THE_USERS:
