@@ -1,29 +1,32 @@
 """CLIPScore and RefCLIPScore (Hessel et al. 2021): how well a caption fits the picture itself."""
 
-import hashlib
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
+from functools import lru_cache, partial
 from importlib.util import find_spec
-from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+import xxhash
 
+from caption_metrics.cache import cache_folder
+from caption_metrics.embedding_cache import EmbeddingCache
 from caption_metrics.errors import ScoringError
 from caption_metrics.metric import Corpus, Metric
 
 if TYPE_CHECKING:
     from PIL.Image import Image
-    from torch import Tensor
+
+    from caption_metrics.clip_encoder import ClipEncoder, Tokens
 
 log = logging.getLogger(__name__)
 
 OPENAI_VIT_B_32 = "timm/vit_base_patch32_clip_224.openai"
 PROMPT = "A photo depicts "
 WEIGHT = 2.5
-BATCH_SIZE = 64
+CACHE_FORMAT = 1
+PICTURES_IN_A_BATCH, TEXTS_IN_A_BATCH = 64, 512
 
 
 class ClipScore(Metric):
@@ -45,17 +48,21 @@ class ClipScore(Metric):
     def per_image(self, corpus: Corpus) -> dict[str, list[float]]:
         if not corpus.latin and self.signature == OPENAI_VIT_B_32:
             corpus.notes.append("OpenAI's CLIP reads English. Name a multilingual one with clipscore=MODEL.")
-        log.info("Computing CLIPScore, which takes minutes for a thousand images on a CPU.")
-        clip = _load_clip(self._source)
-        pictures, captions = clip.pictures(map(corpus.picture, corpus.ids)), clip.texts(corpus.raw_captions)
-        corpus.notes.extend(clip.cut_notes(corpus.raw_captions, "captions"))
+        log.info("Computing CLIPScore. On a CPU, a thousand new pictures take a few minutes.")
+        clip = self.encoder()
+        cache = EmbeddingCache(cache_folder("clipscore") / f"{CACHE_FORMAT}-{clip.digest}")
+        pictures = _embed_pictures(clip, map(corpus.picture, corpus.ids), cache)
+        # A system's own captions are not kept, or the cache would grow with every system.
+        captions = _embed_texts(clip, _tokenize(clip, corpus.raw_captions, "captions", corpus.notes))
         if not all(corpus.raw_references):
             return clip_scores(pictures, captions)
-        references = [text for texts in corpus.raw_references for text in texts]
-        corpus.notes.extend(clip.cut_notes(references, "references"))
-        flat = clip.texts(references)
-        ends = np.cumsum([len(texts) for texts in corpus.raw_references])
-        return clip_scores(pictures, captions, np.split(flat, ends[:-1]))
+        texts = [text for each in corpus.raw_references for text in each]
+        references = _embed_texts(clip, _tokenize(clip, texts, "references", corpus.notes), cache)
+        ends = np.cumsum([len(each) for each in corpus.raw_references])
+        return clip_scores(pictures, captions, np.split(references, ends[:-1]))
+
+    def encoder(self) -> "ClipEncoder":
+        return _load_encoder(self._source)
 
 
 def clip_scores(
@@ -71,54 +78,47 @@ def clip_scores(
     return {"CLIPScore": fit.tolist(), "RefCLIPScore": harmonic_mean.tolist()}
 
 
-class _Clip:
-    """Remembers its vectors, because every system of a comparison has the same pictures and references."""
+@lru_cache(maxsize=1)  # Every system of a comparison uses the same one.
+def _load_encoder(source: str) -> "ClipEncoder":
+    from caption_metrics.clip_encoder import ClipEncoder  # It imports torch.
 
-    def __init__(self, source: str) -> None:
-        import open_clip
-        import torch
-
-        from caption_metrics.gpu import has_kernels
-
-        self._device = "cuda" if torch.cuda.is_available() and has_kernels(0) else "cpu"
-        try:
-            model, self._resize = open_clip.create_model_from_pretrained(source, device=self._device)
-            self._tokenize = open_clip.get_tokenizer(source)
-        except (OSError, RuntimeError, ValueError) as error:
-            raise ScoringError(
-                f"CLIP cannot be loaded from {source} ({str(error).splitlines()[0]:.200}). Without a "
-                f"network, copy {OPENAI_VIT_B_32} from Hugging Face, and give --metrics clipscore=FOLDER."
-            ) from error
-        self._model = model.requires_grad_(False).eval()
-        self._vectors: dict[bytes, np.ndarray] = {}
-
-    def pictures(self, pictures: Iterable["Image"]) -> np.ndarray:
-        return self._encode(map(self._resize, pictures), self._model.encode_image)
-
-    def texts(self, texts: Sequence[str]) -> np.ndarray:
-        return self._encode(self._tokenize([PROMPT + text for text in texts]), self._model.encode_text)
-
-    def cut_notes(self, texts: Sequence[str], what: str) -> list[str]:
-        """A text is cut if its tokens change when there is room for one more."""
-        prompts = [PROMPT + text for text in texts]
-        tokens = self._tokenize(prompts)
-        length = tokens.size(1)
-        cut = int((self._tokenize(prompts, length + 1)[:, :length] != tokens).any(dim=1).sum())
-        note = f"{cut:,} of {len(texts):,} {what} were cut at {length} tokens, which is all that CLIP reads."
-        return [note] if cut else []
-
-    def _encode(self, inputs: Iterable["Tensor"], encoder: Callable[..., Any]) -> np.ndarray:
-        import torch
-
-        keys, remaining = [], iter(inputs)
-        while batch := list(islice(remaining, BATCH_SIZE)):
-            keys += (digests := [hashlib.sha256(each.numpy().tobytes()).digest() for each in batch])
-            if new := {
-                key: each for key, each in zip(digests, batch, strict=True) if key not in self._vectors
-            }:
-                vectors = encoder(torch.stack([*new.values()]).to(self._device), normalize=True)
-                self._vectors.update(zip(new, vectors.cpu().numpy(), strict=True))
-        return np.array([self._vectors[key] for key in keys], float)
+    try:
+        return ClipEncoder(source)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise ScoringError(
+            f"CLIP cannot be loaded from {source} ({str(error).splitlines()[0]:.200}). Without a "
+            f"network, copy {OPENAI_VIT_B_32} from Hugging Face, and give --metrics clipscore=FOLDER."
+        ) from error
 
 
-_load_clip = lru_cache(maxsize=1)(_Clip)
+def _tokenize(clip: "ClipEncoder", texts: Sequence[str], what: str, notes: list[str]) -> list["Tokens"]:
+    prompts = [PROMPT + text for text in texts]
+    tokens = clip.tokenizer(prompts)
+    length = tokens.size(1)
+    # A text is cut if its tokens change when there is room for one more.
+    if cut := int((clip.tokenizer(prompts, length + 1)[:, :length] != tokens).any(dim=1).sum()):
+        notes.append(
+            f"{cut:,} of {len(texts):,} {what} were cut at {length} tokens, which is all that CLIP reads."
+        )
+    return [tuple(row) for row in tokens.tolist()]
+
+
+def _embed_pictures(clip: "ClipEncoder", pictures: Iterable["Image"], cache: EmbeddingCache) -> np.ndarray:
+    items = (
+        (xxhash.xxh3_128_hexdigest(each.tobytes(), seed=each.width), partial(clip.preprocess, each))
+        for each in (picture.convert("RGB") for picture in pictures)
+    )
+    return cache.embed(items, clip.encode_pictures, PICTURES_IN_A_BATCH).astype(float)
+
+
+def _embed_texts(
+    clip: "ClipEncoder", texts: list["Tokens"], cache: EmbeddingCache | None = None
+) -> np.ndarray:
+    distinct = sorted(set(texts))
+    if cache:
+        items = ((xxhash.xxh3_128_hexdigest(repr(text).encode()), partial(tuple, text)) for text in distinct)
+        embeddings = cache.embed(items, clip.encode_texts, TEXTS_IN_A_BATCH)
+    else:
+        embeddings = clip.encode_texts(distinct)
+    by_text = dict(zip(distinct, embeddings, strict=True))
+    return np.array([by_text[text] for text in texts], float)
