@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 from caption_metrics import tokenizer
 from caption_metrics.caption_statistics import caption_statistics, sameness_note
-from caption_metrics.catalogue import BUILT_IN, Metrics, load_metrics, parse_metrics
+from caption_metrics.catalogue import BUILT_IN, Metrics, load_metrics
 from caption_metrics.errors import ScoringError, name_some
 from caption_metrics.java import JavaError
 from caption_metrics.metric import Corpus, Metric
@@ -19,8 +19,6 @@ from caption_metrics.scripts import is_latin
 
 if TYPE_CHECKING:
     from PIL.Image import Image
-
-__all__ = ["METRICS", "Scores", "name_some", "parse_metrics", "score_captions", "warn_of_few_images"]
 
 log = logging.getLogger(__name__)
 

@@ -18,8 +18,6 @@ from caption_metrics.scoring import COMPARED, LABELS, Scores
 if TYPE_CHECKING:  # Spares `score` the import of SciPy.
     from caption_metrics.significance import Difference, Estimate
 
-__all__ = ["COMPARED", "LABELS", "Table"]
-
 _STATISTICS = {
     "mean_length": ("Mean length", "{:.1f}"),
     "distinct_words": ("Distinct words", "{:,.0f}"),

@@ -13,9 +13,10 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from caption_metrics import meteor, spice, tokenizer
+from caption_metrics.catalogue import parse_metrics
 from caption_metrics.counts import corpus_score, image_counts
 from caption_metrics.errors import ScoringError
-from caption_metrics.scoring import Scores, parse_metrics, score_captions
+from caption_metrics.scoring import Scores, score_captions
 from caption_metrics.tables import print_scores
 from datamodules.captions.cleaning import clean
 
