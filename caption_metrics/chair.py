@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from caption_metrics.coco import read_instances
 from caption_metrics.errors import ScoringError, name_some
 from caption_metrics.metric import Corpus, Metric
 
 SYNONYMS = "synonyms.txt"
-_MEND = "Run `guidecap download chair FOLDER`, and give --metrics chair=FOLDER."
+_FIX = "Run `guidecap download chair FOLDER`, and give --metrics chair=FOLDER."
 
 # The authors' exceptions: phrases in which the first word is no object of its own.
 _ANIMALS = ("bird", "cat", "dog", "horse", "sheep", "cow", "elephant", "bear", "zebra", "giraffe")
@@ -33,16 +34,16 @@ class Chair(Metric):
     def __init__(self, annotations: str | Path = "") -> None:
         """`annotations` is COCO's instances_*.json or a folder of them, with synonyms.txt alongside."""
         if not annotations:
-            raise ScoringError(f"chair needs COCO's instance annotations and a list of synonyms. {_MEND}")
+            raise ScoringError(f"chair needs COCO's instance annotations and a list of synonyms. {_FIX}")
         path = Path(annotations).expanduser()
         path = path / "annotations" if (path / "annotations").is_dir() else path
         # In reverse, because Karpathy's test images are all in val2014, which is half as large.
         self._files = [path] if path.is_file() else sorted(path.glob("instances_*.json"), reverse=True)
         if not self._files:
-            raise ScoringError(f"{path} has no instances_*.json. {_MEND}")
+            raise ScoringError(f"{path} has no instances_*.json. {_FIX}")
         synonyms = self._files[0].with_name(SYNONYMS)
         if not synonyms.is_file():
-            raise ScoringError(f"{synonyms} is missing. {_MEND}")
+            raise ScoringError(f"{synonyms} is missing. {_FIX}")
         self._objects = _read_synonyms(synonyms)
         digest = hashlib.sha256(json.dumps(self._objects, sort_keys=True).encode()).hexdigest()
         self.signature = f"synonyms-{digest[:12]}"
@@ -83,20 +84,20 @@ class Chair(Metric):
     def _read_instances(self, path: Path) -> dict[str, set[str]]:
         """Each image's objects, under both its id and its file name."""
         try:
-            # The outlines are most of the file, and would take gigabytes.
-            content = json.loads(path.read_bytes(), object_hook=lambda item: item | {"segmentation": None})
-            names = {category["id"]: category["name"].lower() for category in content["categories"]}
-            objects = {str(image["id"]): set[str]() for image in content["images"]}
-            for annotation in content["annotations"]:
-                name = names[annotation["category_id"]]
-                objects[str(annotation["image_id"])].add(self._objects.get(name, name))
-            return objects | {
-                image.get("file_name"): objects[str(image["id"])] for image in content["images"]
-            }
+            coco = read_instances(path)
+            objects = {}
+            for image in coco.dataset["images"]:
+                categories = (coco.cats[each["category_id"]] for each in coco.imgToAnns[image["id"]])
+                names = (category["name"].lower() for category in categories)
+                found = {self._objects.get(name, name) for name in names}
+                objects[str(image["id"])] = objects[image.get("file_name", "")] = found
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise ScoringError(
-                f"{path} is not COCO's instance annotations ({error!r:.80}). {_MEND}"
+                f"{path} is not COCO's instance annotations ({error!r:.80}). {_FIX}"
             ) from error
+        if not {"annotations", "categories"} <= coco.dataset.keys():  # Every object would count as absent.
+            raise ScoringError(f"{path} is not COCO's instance annotations: it lists no objects. {_FIX}")
+        return objects
 
 
 def _read_synonyms(path: Path) -> dict[str, str]:
@@ -104,11 +105,11 @@ def _read_synonyms(path: Path) -> dict[str, str]:
     try:
         lines = path.read_text(encoding="utf-8-sig").lower().splitlines()
     except UnicodeDecodeError as error:
-        raise ScoringError(f"{path} is not UTF-8 text. {_MEND}") from error
+        raise ScoringError(f"{path} is not UTF-8 text. {_FIX}") from error
     rows = [[" ".join(name.split()) for name in line.split(",") if name.strip()] for line in lines]
     objects = {name: row[0] for row in rows for name in row}
     if not objects:
-        raise ScoringError(f"{path} is empty. {_MEND}")
+        raise ScoringError(f"{path} is empty. {_FIX}")
     objects |= {phrase: objects.get(phrase.split()[1], "") for phrase in _QUALIFIED}
     plurals = {
         re.sub(singular, plural, phrase): found

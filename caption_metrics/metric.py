@@ -17,45 +17,92 @@ Measured = tuple[dict[str, float], dict[str, list[Any]]]  # The corpus scores, a
 
 @dataclass(frozen=True)
 class Corpus:
-    """Each list has one item for each image. Tokenized text is lower-case words joined by spaces."""
+    """What a metric scores. Each list has one item for each image, in the order of `ids`.
+
+    Tokenized text is lower-case words joined by spaces, without punctuation.
+
+    Attributes:
+        ids: The images' ids, as text.
+        captions: Each image's predicted caption, tokenized.
+        references: Each image's reference captions, tokenized. They may be empty if the metric sets
+            `needs_references = False`.
+        candidates: All of each image's predicted captions, tokenized. `captions` has the first of them.
+        raw_captions: The predicted captions as they were written.
+        raw_references: The references as they were written.
+        picture: Opens an image by its id, as a PIL image. The metric must set `needs_pictures`.
+        latin: Whether most images are described in the Latin script.
+        notes: A metric appends what a reader of its scores must know. Notes are logged and saved.
+    """
 
     ids: Sequence[str]
-    captions: Sequence[str]  # Tokenized, as are the next two.
+    captions: Sequence[str]
     references: Sequence[Sequence[str]]
-    candidates: Sequence[Sequence[str]]  # All of an image's captions, of which `captions` has the first.
+    candidates: Sequence[Sequence[str]]
     raw_captions: Sequence[str]
     raw_references: Sequence[Sequence[str]]
-    picture: Callable[[str], "Image"]  # By id.
-    latin: bool = True  # Whether most images are described in the Latin script.
-    notes: list[str] = field(default_factory=list)  # A metric adds what a reader of its scores must know.
+    picture: Callable[[str], "Image"]
+    latin: bool = True
+    notes: list[str] = field(default_factory=list)
 
 
 class Metric:
-    """Give it `labels` and `per_image`. The text after `=` in `--metrics` goes to its constructor."""
+    """The base of every metric. A subclass sets `labels` and defines `per_image`.
 
-    labels: ClassVar[Mapping[str, str]]  # Each score's key in JSON, and its heading in tables.
+    With `--metrics module:Class=TEXT`, the constructor is given TEXT as its one argument. Keep it quick, and
+    load any model in `per_image`, because a metric is also constructed just to label a table.
+
+    Attributes:
+        labels: Each score's key in JSON, and its heading in tables.
+        lower_is_better: The keys of the scores for which lower is better.
+        signature: Whatever else decides the scores, such as a model's name. It is recorded with them.
+        needs_references: If false, images without references can be scored.
+        needs_pictures: If true, the image files are found first, and `corpus.picture` opens them.
+        needs_candidates: If true, several captions of each image are decoded for `corpus.candidates`.
+        reads_files: If true, the scores depend on files that may change, so they are never saved.
+    """
+
+    labels: ClassVar[Mapping[str, str]]
     lower_is_better: ClassVar[Collection[str]] = ()
-    signature = ""  # Whatever else decides its scores, such as a model's name.
+    signature = ""
     needs_references = True
     needs_pictures = False
     needs_candidates = False
-    reads_files = False  # They may change, so its scores are never saved.
+    reads_files = False
 
     @property
     def name(self) -> str:
+        """What messages and the signature call this metric: its class's name in lower case."""
         return type(self).__name__.lower()
 
     def check(self) -> None:
-        """Raises before any work if it could not score. A table of recorded scores does not ask."""
+        """Called before any image is captioned or scored, but not for a table of recorded scores.
+
+        Raises:
+            ScoringError: If something that the metric needs, such as a package, is missing.
+        """
 
     def per_image(self, corpus: Corpus) -> Mapping[str, Sequence[float | tuple[float, float]]]:
-        """For each key, every image's score, of which the mean is reported.
+        """Scores every image. `compare` resamples these scores for its intervals.
 
-        For a share of the whole corpus, give (part, whole) for each image: the sums are divided.
+        Args:
+            corpus: The captions, references and pictures of all the images.
+
+        Returns:
+            For each key of `labels`, a list, array or tensor in the order of `corpus.ids`. If it holds
+            numbers, their mean is reported. If it holds (part, whole) pairs, the sum of the parts is
+            divided by the sum of the wholes. Tables show the result multiplied by 100.
         """
         raise ScoringError(f"The metric {self.name} needs a method per_image(self, corpus).")
 
     def measure(self, corpus: Corpus) -> Measured:
+        """Calls `per_image`, checks its result and aggregates it. Built-in metrics such as BLEU override it.
+
+        Args:
+            corpus: As for `per_image`.
+
+        Returns:
+            The corpus score for each key, and the list of the images' scores for each key.
+        """
         values, per_image = {}, dict[str, list[Any]]()
         found = self.per_image(corpus)
         if not (isinstance(found, Mapping) and found.keys() <= self.labels.keys()):

@@ -42,7 +42,9 @@ def coco(tmp_path):
             "categories": categories,
             "images": [{"id": image, "file_name": f"{image}.jpg"} for image in objects],
             "annotations": [
-                {"image_id": image, "category_id": each} for image in objects for each in objects[image]
+                {"id": 10 * image + at, "image_id": image, "category_id": each}
+                for image in objects
+                for at, each in enumerate(objects[image])
             ],
         }
         (tmp_path / f"instances_{split}2014.json").write_text(json.dumps(content))
@@ -50,7 +52,7 @@ def coco(tmp_path):
     return tmp_path
 
 
-def test_chair_counts_every_mention_and_trusts_the_references(coco):
+def test_chair_counts_every_mention_and_trusts_the_references(coco, capsys):
     captions = {1: "a puppy and a man and a man", 2: "men with a knife at a desk", "3.jpg": "a blue sky"}
     references = {1: ["an animal"], 2: ["someone holds two knives"], "3.jpg": ["clouds"]}
     scores = score_captions(captions, references, f"chair={coco}")
@@ -60,6 +62,7 @@ def test_chair_counts_every_mention_and_trusts_the_references(coco):
     assert from_counts(scores, ["1", "1", "2"]) == pytest.approx({"CHAIRs": 2 / 3, "CHAIRi": 4 / 9})
     assert from_counts(scores, ["3.jpg"]) == {"CHAIRs": 0, "CHAIRi": 0}
     assert scores.lower_is_better == ["CHAIRs", "CHAIRi"]
+    assert capsys.readouterr().out == ""
 
     (coco / "synonyms.txt").write_text(SYNONYMS + "kite")
     assert Chair(coco).signature != scores.signature["chair"]
@@ -83,9 +86,10 @@ def test_chair_finds_objects_by_the_authors_rules(coco, caption, objects):
 def test_chair_says_what_it_lacks(coco):
     with pytest.raises(ScoringError, match="lack the images 9"):
         score_captions({9: "a dog"}, {9: ["a dog"]}, f"chair={coco}")
-    (coco / "instances_val2014.json").write_text("[" * 100_000)
-    with pytest.raises(ScoringError, match="not COCO's instance annotations"):
-        score_captions({1: "a dog"}, {1: ["a dog"]}, f"chair={coco}")
+    for content in ("[" * 100_000, "[]", '{"images": [{"id": 1}]}'):
+        (coco / "instances_val2014.json").write_text(content)
+        with pytest.raises(ScoringError, match="not COCO's instance annotations"):
+            score_captions({1: "a dog"}, {1: ["a dog"]}, f"chair={coco}")
     (coco / "synonyms.txt").unlink()
     for name in ("chair", f"chair={coco}", f"chair={coco / 'nowhere'}"):
         with pytest.raises(ScoringError, match="guidecap download chair"):
