@@ -40,9 +40,25 @@ def evaluate(
     unseen_only: bool = False,
     **search: Any,
 ) -> dict[str, Any]:
-    """Captions a split and scores it. Several runs are an ensemble, and `search` is as in `beam=5`.
+    """Captions a split of a dataset with a trained model, and scores the captions.
 
-    Images with no references give {}, and their captions go to the file `predictions`.
+    Args:
+        runs: A run folder, a checkpoint, an export or `hf:OWNER/NAME`. Several are an ensemble.
+        split: "train", "val" or "test".
+        stage: The stage whose best checkpoint is used. By default, the run's last.
+        data: The dataset's folder. By default, the one that the run was trained on. An export needs it.
+        metrics: Names as in "bleu,cider,module:Class", or a list of names and `Metric` instances.
+        images: The folder of the pictures, for CLIPScore. By default, the one that `prepare` read.
+        predictions: A file to write the captions to, as COCO results JSON.
+        seed: The seed for sampling. Other ways of decoding do not use it.
+        trust_code: Whether an export may import the class that it names.
+        unseen_only: Leave out images that trained the model. Otherwise a split that has any is refused.
+        **search: Decoding options, which are the `search.*` keys, as in `beam=5`.
+
+    Returns:
+        Each score under pycocoevalcap's key and on its scale, such as `{"CIDEr": 1.13}`, with `statistics`,
+        `signature`, `skipped` and `notes`. If the images have no references, it is empty, and
+        `predictions` is required.
     """
     from caption_metrics.catalogue import load_metrics
     from guidecap.evaluation.predictions import check_replaceable
@@ -92,20 +108,42 @@ def score(
     encoding: str | None = None,
     caption_separator: str | None = None,
 ) -> dict[str, Any]:
-    """Scores a file of anyone's captions."""
+    """Scores a file of captions, from any system, against references.
+
+    Args:
+        predictions: A COCO results file, or any other caption file with one caption for each image.
+        references: A prepared dataset's folder, or caption files in any format that `prepare` reads. They
+            may be left out if no metric needs them.
+        split: The split that the predicted images must be in. By default, it is found from their ids.
+        training_captions: Caption files or a dataset, for the share of captions that are copied from
+            training. By default, the references' training split.
+        metrics: Names as in "bleu,cider,module:Class", or a list of names and `Metric` instances.
+        images: The folder of the pictures, for CLIPScore. A dataset knows its own.
+        image_field: The column or dotted path of the image's name or id in the references.
+        caption_field: The column or dotted path of the captions in the references.
+        prediction_image_field: As `image_field`, for the predictions.
+        prediction_field: As `caption_field`, for the predictions.
+        encoding: The files' text encoding, such as "cp1252". By default, it is detected.
+        caption_separator: What joins an image's references in one cell, such as "|", or "none". By default,
+            it is detected.
+
+    Returns:
+        Each score under pycocoevalcap's key and on its scale, with `statistics`, `signature`, `skipped`
+        and `notes`.
+    """
     from caption_metrics.catalogue import load_metrics
-    from guidecap.evaluation.results_file import ResultsLayout, score_file
+    from guidecap.evaluation.results_file import ResultsLayout, pictures_of, score_file
 
     chosen, path = load_metrics(metrics), user_path(predictions)
     reading = ResultsLayout(
         image_field, caption_field, prediction_image_field, prediction_field, encoding, caption_separator
     )
-    truths = reading.references(path_list(references or ()))
+    sources = path_list(references or ())
+    truths = reading.references(sources)
     results = reading.predictions(path, truths)
     training = reading.training_captions(path_list(training_captions)) if training_captions else None
-    found = score_file(
-        path, truths, chosen, split, training, images_folder=optional_path(images), results=results
-    )
+    folder = optional_path(images) or pictures_of(sources)
+    found = score_file(path, truths, chosen, split, training, images_folder=folder, results=results)
     return found.scores.summary()
 
 
@@ -124,9 +162,27 @@ def compare(
     unseen_only: bool = False,
     **reading: str | None,
 ) -> dict[str, Any]:
-    """Tests every pair of systems. Each is a run, `RUN:STAGE`, an export or a results file, or `NAME=` one.
+    """Scores several systems on the same images, and tests whether each pair differs significantly.
 
-    `reading` is `score`'s fields, separator and encoding.
+    Runs that differ only in their seed are one system. A run that has no model is named and left out.
+
+    Args:
+        runs: Run folders, exports and results files. `RUN:STAGE` picks a stage, and all that are given as
+            `NAME=PATH` with one name are the seeds of one system.
+        references: A dataset or caption files, for the results files. By default, the first run's.
+        split: The split to score. Runs default to "test".
+        stage: The stage for runs that name none. By default, each one's last.
+        data: The dataset's folder. By default, the one that each run was trained on. Exports need it.
+        beam: One beam size for all the runs. By default, each has its own.
+        metrics: Names as in "bleu,cider,module:Class", or a list of names and `Metric` instances.
+        by: The key or heading of the score that decides which system is best. By default, CIDEr.
+        images: The folder of the pictures, for CLIPScore. By default, the one that `prepare` read.
+        unseen_only: Leave out images that trained any of the models. Otherwise they are refused.
+        **reading: How files are read: `score`'s four fields, `caption_separator` and `encoding`.
+
+    Returns:
+        `verdict` in words, the `best` system, the `systems` with their scores and 95% intervals, the `pairs`
+        with their differences and p values, and the runs that were `left_out`.
     """
     from guidecap.evaluation import comparison
     from guidecap.evaluation.results_file import ResultsLayout

@@ -24,7 +24,10 @@ def score(
     ],
     references: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE", help="Captions in any format that `prepare` reads. Repeatable."),
+        typer.Option(
+            metavar="FILE|DATASET",
+            help="A prepared dataset, or caption files that `prepare` reads. Repeatable.",
+        ),
     ] = None,
     split: Annotated[
         str | None, typer.Option(help="Insist that the predictions are for this split of the references.")

@@ -16,8 +16,11 @@ from guidecap.evaluation.results_file import ResultsLayout, score_file
 from guidecap.runs.folder import RunFolder, RunRecord
 from guidecap.runs.lineage import Lineage, lineage
 from guidecap.runs.model_sources import is_export
+from lightning_modules.catalogue import captioning_stages
 
 log = logging.getLogger(__name__)
+
+_JOB_FILES = (".log", ".out", ".err", ".sbatch")
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class ComparedInput:
             raise ExperimentError(f"{text} does not exist. Give runs, exports or COCO results files.")
         if source.path.suffix == ".ckpt":
             raise ExperimentError(f"{source.path} is a checkpoint. Give its run folder, as RUN or RUN:STAGE.")
-        if source.is_run:
+        if source.is_run and not source._is_queued:
             RunFolder(source.path).record()  # Says why a folder is not a run, before any work.
         return source
 
@@ -59,6 +62,25 @@ class ComparedInput:
     @property
     def is_run(self) -> bool:
         return self.is_model and not is_export(self.path)
+
+    @property
+    def _is_queued(self) -> bool:
+        """Until a job starts, its folder holds at most its script and logs."""
+        return all(path.suffix in _JOB_FILES for path in self.path.glob("[!.]*"))
+
+    def why_no_model(self, stage: str | None) -> str | None:
+        """None unless it is a run with nothing to evaluate. `stage` is for a run that names none itself."""
+        if not self.is_run:
+            return None
+        if self._is_queued:
+            return "it has not started"
+        folder, stage = RunFolder(self.path), self.stage or stage
+        stages = captioning_stages(folder.record().stages)
+        if self.stage and self.stage not in stages:  # A mistake in the command, which evaluating it explains.
+            return None
+        if any(folder.best(name).exists() for name in ([stage] if stage else stages)):
+            return None
+        return f"it has no {stage or stages[0]} checkpoint"
 
     def trained_on(self) -> Path:
         return Path(RunFolder(self.path).record().data)

@@ -13,6 +13,7 @@ import numpy as np
 from caption_metrics import significance
 from caption_metrics.catalogue import Metrics, load_metrics
 from caption_metrics.counts import image_counts
+from caption_metrics.errors import name_some
 from caption_metrics.significance import Difference, Scope
 from datamodules.captions.records import CaptionedImage
 from datamodules.dataset import Dataset
@@ -26,7 +27,7 @@ from guidecap.evaluation.grouping import (
     shared_stages,
     system_names,
 )
-from guidecap.evaluation.results_file import ResultsLayout
+from guidecap.evaluation.results_file import ResultsLayout, pictures_of
 from guidecap.evaluation.systems import Pair, System
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,7 @@ class Comparison:
     pairs: list[Pair]  # The best system's come first.
     lower_is_better: list[str]  # Keys.
     references: list[CaptionedImage] = field(default_factory=list)  # What results files were scored against.
+    left_out: dict[str, str] = field(default_factory=dict)  # A run that has no model -> why.
 
     def heading(self, key: str) -> str:
         return self.labels[key] + " ↓" * (key in self.lower_is_better)
@@ -62,17 +64,23 @@ class Comparison:
 
     @property
     def rivals(self) -> list[System]:
-        """Those that the best cannot be told from."""
+        """The systems that are not significantly different from the best."""
         return [pair.against for pair in self.leads if not pair.told_apart(self.deciding)]
 
     @property
     def verdict(self) -> str:
-        """Names the best system and those that it cannot be told from, and says if that judges methods."""
+        """Names the best system and its rivals, says if that judges methods, and names the runs left out."""
         key = self.deciding
-        if not self.pairs:
-            return f"{self.best.name} has a {self.labels[key]} of {100 * self.best.scores[key].value:.1f}."
-        title = f"{'lowest' if key in self.lower_is_better else 'best'} {self.labels[key]}"
-        return " ".join([*lead_in_words(self.leads, key, title), *untested_in_words(self.systems)])
+        if self.pairs:
+            title = f"{'lowest' if key in self.lower_is_better else 'best'} {self.labels[key]}"
+            sentences = [*lead_in_words(self.leads, key, title), *untested_in_words(self.systems)]
+        else:
+            sentences = [
+                f"{self.best.name} has a {self.labels[key]} of {100 * self.best.scores[key].value:.1f}."
+            ]
+        if self.left_out:
+            sentences.append(f"Runs with no model are left out: {name_some([*self.left_out])}.")
+        return " ".join(sentences)
 
     def to_json(self) -> dict[str, Any]:
         systems = [
@@ -122,6 +130,7 @@ class Comparison:
             "pairs": pairs,
             "lower_is_better": self.lower_is_better,
             "skipped": self.skipped,
+            "left_out": self.left_out,
         }
 
 
@@ -143,6 +152,7 @@ def compare(
 
     Runs are evaluated on `split` (test by default) with `stage`, `data` and `search`. Files are scored
     against `references`, or else against the first run's. The score named `by` decides which is best.
+    A run that has no model is named and left out.
     """
     sources, metrics, reading = (
         [ComparedInput.parse(path) for path in paths],
@@ -153,12 +163,13 @@ def compare(
     by = by and _key_called(by, {key: label for metric in metrics for key, label in metric.labels.items()})
     if images_folder and not images_folder.is_dir():
         raise ExperimentError(f"--images {images_folder}: no such folder.")
+    sources, left_out = _with_models(sources, stage)
     if not any(source.is_model for source in sources):
         if not references and any(metric.needs_references for metric in metrics):
             raise ExperimentError(
                 "Results files need references to be scored against. Give --references FILE."
             )
-        if stage or data or search or unseen_only:
+        if unseen_only or ((stage or data or search) and not left_out):
             raise ExperimentError(
                 "--stage, --data, --beam and --unseen-only are for runs, not results files."
             )
@@ -174,6 +185,7 @@ def compare(
                 source, split or "test", data, search, metrics, images_folder, sources, unseen_only
             )
         else:
+            images_folder = images_folder or pictures_of(references)
             if scored and (first := next(iter(scored.values()))).source.is_model:
                 dataset = Dataset(data or first.source.trained_on())
                 recorded = dataset.manifest.images_folder
@@ -184,7 +196,23 @@ def compare(
             run = scored_file(source, images, split, metrics, images_folder, reading, only)
         scored[place] = run
         check_comparable(next(iter(scored.values())), run)
-    return replace(compare_scored([scored[place] for place in sorted(scored)], by), references=images)
+    comparison = compare_scored([scored[place] for place in sorted(scored)], by)
+    return replace(comparison, references=images, left_out=left_out)
+
+
+def _with_models(
+    sources: Sequence[ComparedInput], stage: str | None
+) -> tuple[list[ComparedInput], dict[str, str]]:
+    """Those that can be scored, and why each of the others cannot."""
+    left_out = {str(source): why for source in sources if (why := source.why_no_model(stage))}
+    for run, why in left_out.items():
+        log.warning(f"{run} is left out, because {why}.")
+    kept = [source for source in sources if str(source) not in left_out]
+    if not kept:
+        raise ExperimentError(
+            "None of these runs has a model to compare. `guidecap info RUN` shows its state."
+        )
+    return kept, left_out
 
 
 def compare_scored(runs: Sequence[ComparedRun], by: str | None = None) -> Comparison:

@@ -1,4 +1,4 @@
-"""Scores anyone's results file against references from any caption files."""
+"""Scores anyone's results file against references from any caption files, or from a dataset."""
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
@@ -7,16 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from caption_metrics.catalogue import Metrics, load_metrics
+from caption_metrics.coco import load_results
 from caption_metrics.errors import ScoringError, name_some
 from caption_metrics.scoring import Scores, score_captions
 from datamodules.captions import splits
 from datamodules.captions.fields import Described, FieldsError
 from datamodules.captions.reading import read_captions
 from datamodules.captions.records import CaptionedImage, parse_split
+from datamodules.dataset import Dataset
 from datamodules.errors import DataError
 from datamodules.images.file_names import NameIndex
 from datamodules.limits import MAX_CAPTION_CHARACTERS
 from datamodules.problems import counted
+from datamodules.store.manifest import INDEX, shard_folders
 from guidecap.evaluation.pictures import picture_opener
 from guidecap.evaluation.prediction_fields import (
     asking_for_field,
@@ -132,6 +135,11 @@ def score_file(
 
 def read_references(files: Sequence[Path], **reading: Any) -> list[CaptionedImage]:
     """The files' images, with the splits that they or the lists beside them give. None is drawn at random."""
+    if dataset := _dataset_in(files):
+        place = str(files[0])
+        return [
+            CaptionedImage(each.id, each.file, each.captions, each.split, place) for each in dataset.images
+        ]
     images = read_captions(files, **reading)
     if any(image.split for image in images) or not (lists := splits.lists_beside(files[0])):
         return images
@@ -141,6 +149,21 @@ def read_references(files: Sequence[Path], **reading: Any) -> list[CaptionedImag
         log.info(f"The split lists beside {files[0]} do not fit it, and are not used.")
         return images
     return [replace(image, split=listed.get(image.id)) for image in images]
+
+
+def pictures_of(references: Sequence[Path]) -> Path | None:
+    """If the references are a dataset, the folder that its pictures were prepared from."""
+    dataset = _dataset_in(references)
+    folder = dataset.manifest.images_folder if dataset else None
+    return Path(folder) if folder and Path(folder).is_dir() else None
+
+
+def _dataset_in(paths: Sequence[Path]) -> Dataset | None:
+    """Any other folder holds caption files."""
+    datasets = [path for path in paths if (path / INDEX).is_file() or shard_folders(path)]
+    if datasets and len(paths) > 1:
+        raise ScoringError(f"{datasets[0]} is a dataset. Give it alone, without other caption files.")
+    return Dataset(datasets[0]) if datasets else None
 
 
 def _check_lengths(captions: Mapping[int | str, Sequence[str]], source: Path | str) -> None:
@@ -200,17 +223,18 @@ def _matched(
         by_file = [[id_of[file] for file in files.matches(str(name))] for name in names]
         matches = max(matches, by_file, key=lambda found: sum(map(bool, found)))
 
-    if unknown := [name for name, found in zip(names, matches, strict=True) if not found]:
+    pairs = zip(matches, results, strict=True)
+    try:
+        candidates = load_results([(found[0] if found else None, text) for found, (_, text) in pairs], ids)
+    except KeyError:
+        unknown = [name for name, found in zip(names, matches, strict=True) if not found]
         example = f", whose first image has id {images[0].id} and file {images[0].file}" if images else ""
         raise ScoringError(
             f"{path} has images that are not in the references: {name_some(unknown)}. "
             f"Check the references{example}."
-        )
+        ) from None
     if ambiguous := [name for name, found in zip(names, matches, strict=True) if len(found) > 1]:
         raise ScoringError(
             f"{path} has names that fit several images: {name_some(ambiguous)}. Use their ids."
         )
-    candidates: dict[int | str, list[str]] = {}
-    for (image,), (_, caption) in zip(matches, results, strict=True):
-        candidates.setdefault(image, []).append(caption)
     return candidates

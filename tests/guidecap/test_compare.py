@@ -5,6 +5,8 @@ import shutil
 import pytest
 from PIL import Image
 
+from guidecap.runs.folder import RunFolder, RunRecord
+
 IMAGES = 12
 
 
@@ -202,6 +204,28 @@ def test_mistakes_get_one_message(compare, arguments, message):
 
 def test_files_need_references(compare, guidecap):
     assert "Give --references" in guidecap("compare", "right3.json", "right4.json").err
+
+
+def test_runs_with_no_model_are_named_and_the_others_are_compared(compare, guidecap, tmp_path):
+    stages = ["teacher", "cross_entropy"]
+    RunFolder("diverged").write_record(RunRecord("id", "data", "fingerprint", stages, {"method": "fc-hsg"}))
+    for file in ("diverged/teacher/best.ckpt", "queued/job.sbatch"):
+        (tmp_path / file).parent.mkdir()
+        (tmp_path / file).touch()
+    outcome = compare("diverged", *THREE, "queued", "--json")
+    assert systems_in(outcome) == systems_in(compare(*THREE, "--json"))
+    found = json.loads(outcome.out)
+    assert found["left_out"] == {
+        "diverged": "it has no cross_entropy checkpoint",
+        "queued": "it has not started",
+    }
+    assert found["verdict"].endswith("Runs with no model are left out: diverged, queued.")
+    assert "diverged is left out, because it has no cross_entropy checkpoint" in outcome.err
+
+    page = guidecap("report", "diverged", *THREE, "--references", "truth.txt")
+    assert page.code == 0 and "are left out: diverged." in (tmp_path / "report.html").read_text("utf-8")
+    nothing = guidecap("compare", "diverged", "queued")
+    assert nothing.code == 1 and "None of these runs has a model" in nothing.err
 
 
 @pytest.mark.slow

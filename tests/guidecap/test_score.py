@@ -6,7 +6,10 @@ import pytest
 import guidecap as package
 from caption_metrics.counts import corpus_score, image_counts
 from caption_metrics.errors import ScoringError
+from caption_metrics.metric import Metric
 from caption_metrics.scoring import score_captions
+from datamodules.dataset import Dataset
+from datamodules.images.pictures import open_image
 from guidecap.evaluation.results_file import read_references, score_file
 
 QUICK = ("--metrics", "bleu,rouge,cider")
@@ -292,3 +295,32 @@ def test_python_returns_what_json_prints(guidecap, karpathy, tmp_path):
     assert package.score(str(files[0]), str(karpathy), metrics=QUICK[1]) == json.loads(printed)
     printed = guidecap("compare", *files, "--references", karpathy, "--json").out
     assert package.compare(files, references=karpathy) == json.loads(printed)
+
+
+def test_a_dataset_gives_the_references_of_the_predictions_split(score, scenes_data):
+    val = [image for image in Dataset(scenes_data).images if image.split == "val"]
+    results = [{"image_id": image.id, "caption": image.captions[0] + " today"} for image in val]
+    found = score(results, *QUICK, "--json", references=scenes_data)
+    assert found.code == 0, found.err
+    assert found.out == score(results, *QUICK, "--json", references=scenes_data.parent / "captions.json").out
+    summary = json.loads(found.out)
+    assert (summary["signature"]["split"], summary["signature"]["images"]) == ("val", 10)
+    assert "copied_share" in summary["statistics"]
+    assert "not in the test split" in score(results, "--split", "test", references=scenes_data).err
+    assert "Give it alone" in score(results, "--references", scenes_data).err
+
+
+def test_a_dataset_gives_its_pictures_too(scenes_data, tmp_path):
+    class Width(Metric):
+        labels = {"Width": "Width"}
+        needs_pictures = True
+
+        def per_image(self, corpus):
+            return {"Width": [corpus.picture(image).width for image in corpus.ids]}
+
+    images = Dataset(scenes_data).images[:2]
+    results = write(tmp_path / "said.json", [{"image_id": each.id, "caption": "a shape"} for each in images])
+    width = open_image(scenes_data.parent / "images" / images[0].file).width
+    assert package.score(results, scenes_data, metrics=[Width()])["Width"] == width
+    [system] = package.compare(results, references=scenes_data, metrics=[Width()])["systems"]
+    assert system["scores"]["Width"]["value"] == width
