@@ -20,7 +20,7 @@ from lightning_modules.catalogue import captioning_stages
 
 log = logging.getLogger(__name__)
 
-_JOB_FILES = (".log", ".out", ".err", ".sbatch")
+_JOB_FILES = {".log", ".out", ".err", ".sbatch"}
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,9 @@ class ComparedInput:
 
     @property
     def _is_queued(self) -> bool:
-        """Until a job starts, its folder holds at most its script and logs."""
-        return all(path.suffix in _JOB_FILES for path in self.path.glob("[!.]*"))
+        """Until a job starts, its folder holds only its script and logs."""
+        suffixes = {path.suffix for path in self.path.glob("[!.]*")}
+        return bool(suffixes) and suffixes <= _JOB_FILES
 
     def why_no_model(self, stage: str | None) -> str | None:
         """None unless it is a run with nothing to evaluate. `stage` is for a run that names none itself."""
