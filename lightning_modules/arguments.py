@@ -12,7 +12,7 @@ from pydantic import ConfigDict, TypeAdapter
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from lightning_modules.catalogue import BuiltInSections
-from lightning_modules.options import DataShape
+from lightning_modules.options import DataShape, StageOptions
 
 
 def parameters_of(method: type) -> dict[str, inspect.Parameter]:
@@ -40,6 +40,24 @@ def sections_of(method: type) -> dict[str, type]:
         for name, parameter in list(parameters_of(method).items())[1:]
     }
     return {name: kind for name, kind in kinds.items() if isinstance(kind, type)}
+
+
+def check_names(method: Any) -> None:
+    """Raises ValueError if a constructor's parameter or a stage has a name that means something else."""
+    built_in = get_type_hints(BuiltInSections)
+    for name, parameter in list(keywords_of(method).items())[1:]:
+        if name not in built_in or is_dataclass(parameter.annotation):
+            continue
+        of_a_stage, hint = built_in[name] is StageOptions, parameter.annotation
+        other_type = not (hint in (parameter.empty, Any, built_in[name] | None) or isinstance(hint, str))
+        other_default = not isinstance(parameter.default, built_in[name] | type(None) | type(parameter.empty))
+        if of_a_stage or other_type or other_default:
+            raise ValueError(
+                f"{method.__name__}'s option `{name}` would be handed the `{name}.*` settings of the "
+                f"built-in {'stage' if of_a_stage else 'section'}. Rename it, for example to `{name}_name`"
+            )
+    for stage in {"reading", "trace", "rollout"} & set(method.stages):
+        raise ValueError(f"{method.__name__}'s stage `{stage}` would take the hook {stage}_terms. Rename it")
 
 
 @cache
@@ -82,4 +100,5 @@ class KeepsHyperParameters(ABCMeta):
             with suppress(PydanticSerializationError):  # Such as a network, which the caller must give again.
                 plain[name] = to_plain(value)
         module.save_hyperparameters(plain)
+        module.after_construction()
         return module

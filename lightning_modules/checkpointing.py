@@ -1,12 +1,14 @@
 """What makes a module's checkpoint self-contained, whichever Trainer wrote it."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from pytorch_lightning import LightningModule
+from torch import Tensor
 
 from datamodules.features.device import best_device
 from datamodules.io.paths import user_path
@@ -17,13 +19,25 @@ from lightning_modules.arguments import KeepsHyperParameters, parameters_of, sec
 from lightning_modules.blocks.captioner import Captioner
 from lightning_modules.catalogue import METHODS
 from lightning_modules.decoding.search import Search
+from lightning_modules.freezing import Freezer
 from lightning_modules.guides.guide_set import GuideSet
 from lightning_modules.guides.training_set import TrainingSet
 from lightning_modules.options import DataShape, Named
 from lightning_modules.stored_settings import migrated
+from lightning_modules.stored_weights import (
+    left_untrained,
+    pretrained_tensors,
+    reloaded,
+    tensor_digest,
+    without_placeholders,
+    without_pretrained,
+)
+
+log = logging.getLogger(__name__)
 
 HEADER = "guidecap"
-FORMAT_VERSION = 3  # 2 had no `trained_on`. 1 had no hyper-parameters either, and its config had every key.
+# 3 had every weight, and 2 had no `trained_on`. 1 had no hyper-parameters, and its config had every key.
+FORMAT_VERSION = 4
 
 
 @dataclass
@@ -54,7 +68,10 @@ class Header:
 
 
 class SelfContainedModule(LightningModule, metaclass=KeepsHyperParameters):
-    """Saves its vocabulary, features and settings with its weights."""
+    """Saves its vocabulary, features and settings with its weights.
+
+    What its user freezes stays in eval mode. If that is pretrained, only its name and digest are saved.
+    """
 
     def __init__(self, shape: DataShape) -> None:
         super().__init__()
@@ -62,6 +79,19 @@ class SelfContainedModule(LightningModule, metaclass=KeepsHyperParameters):
         self.stage, self.search = "cross_entropy", Search()
         self.reward_name = "cider"
         self.guides = GuideSet()
+        self._freezer = Freezer()
+        self._reloadable: dict[str, int | None] = {}  # the digests of pretrained tensors in a new module
+
+    def after_construction(self) -> None:
+        self._freezer.notice(self)
+        for part in self._freezer.frozen_modules(self):
+            part.eval()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for part in self._freezer.frozen_modules(self) if mode else ():
+            part.eval()
+        return self
 
     def add_guides(self, guides: Sequence[Named]) -> None:
         """Gives the module's captioners these guides, which are fitted when training begins.
@@ -95,7 +125,59 @@ class SelfContainedModule(LightningModule, metaclass=KeepsHyperParameters):
             trained_on=origin.trained_on,
         )
 
+    def stored_weights(self, weights: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
+        """The state dict, or these `weights`, without the frozen tensors that the constructor loads again."""
+        weights, names = self.state_dict() if weights is None else weights, self._freezer.notice(self)
+        # By identity. A buffer, such as a running mean, holds still only in a part that is all frozen.
+        frozen = {id(each) for name, each in self.named_parameters() if name in names}
+        frozen |= {id(each) for part in self._freezer.frozen_modules(self) for each in part.buffers()}
+        fixed = {
+            key: tensor
+            for _, _, tensors in pretrained_tensors(self)
+            for key, tensor in tensors.items()
+            if id(tensor) in frozen and key in weights
+        }
+        if fixed.keys() - self._reloadable.keys():
+            self._reloadable = dict.fromkeys(fixed) | self._reloadable | self._built_again(frozen)
+        return without_pretrained(weights, self, {key: self._reloadable[key] for key in fixed})
+
+    def _built_again(self, own: set[int]) -> dict[str, int]:
+        """The digests of a new module's pretrained tensors, under another seed.
+
+        Nothing else shows that a tensor is safe to leave out. A library draws those that a file lacks at
+        random, and a user may have loaded others since.
+        """
+        arguments = dict(self.hparams) | {next(iter(parameters_of(type(self)))): self.shape}
+        try:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.seed()
+                parts = list(pretrained_tensors(type(self)(**arguments)))
+        except Exception as error:  # A user's constructor may fail in any way, and a save must not.
+            log.warning(
+                "Frozen parts are stored whole, as %s cannot be made again: %s", type(self).__name__, error
+            )
+            return {}
+        tensors = (item for _, _, each in parts for item in each.items())
+        return {key: tensor_digest(tensor) for key, tensor in tensors if id(tensor) not in own}
+
+    def completed(self, weights: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        """Stored `weights`, with the module's own in place of those that they leave out."""
+        if len(given := without_placeholders(weights)) == len(weights):
+            return weights
+        pretrained = reloaded(weights, self)
+        self._reloadable |= {
+            key: tensor_digest(each) for key, each in pretrained.items() if key not in self._reloadable
+        }
+        return left_untrained(weights, self) | pretrained | given
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> Any:
+        return super().load_state_dict(self.completed(state_dict), strict, assign)
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if "state_dict" in checkpoint:
+            checkpoint["state_dict"] = self.stored_weights(checkpoint["state_dict"])
         if self.origin:
             checkpoint[HEADER] = asdict(self.header())
 
@@ -182,8 +264,9 @@ class SelfContainedModule(LightningModule, metaclass=KeepsHyperParameters):
             "self_critical.reward": self.reward_name,
         }
         settings |= {"guides": self.guides.named} if self.guides else {}
-        for key, value in (dict(self.hparams) | {"search": to_plain(self.search)}).items():
-            if key in (*sections_of(kind), "search"):
+        settings |= {f"search.{option}": each for option, each in to_plain(self.search).items()}
+        for key, value in self.hparams.items():
+            if key in sections_of(kind):
                 settings |= {f"{key}.{option}": each for option, each in (value or {}).items()}
             elif key != next(iter(parameters_of(kind))):
                 settings[f"options.{key}"] = value

@@ -2,17 +2,17 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from datamodules.batch import Batch
-from lightning_modules.base import CaptioningModule, Term, Terms
+from lightning_modules.base import CaptioningModule, Stage, Term, Terms
 from lightning_modules.blocks.caption_decoder import Trace
 from lightning_modules.blocks.captioner import Captioner, Reading
 from lightning_modules.blocks.first_state import StateTransformation
+from lightning_modules.blocks.pretrained import copy_sharing_frozen
 from lightning_modules.blocks.teacher import CaptionEncoder, Teacher
 from lightning_modules.diagnosis.hsg import diagnose_hsg, leads, teacher_checks
 from lightning_modules.diagnosis.measuring import Checks, Diagnosis, Probe
@@ -35,7 +35,7 @@ class HiddenStateGuidance(CaptioningModule):
         # The teacher starts from its encoder, and the student from an estimate of that.
         captioner.start = None
         encoder = CaptionEncoder(shape.vocabulary_size, shape.region_width, hsg.embedding, decoder.width)
-        self.teacher = Teacher(encoder, deepcopy(captioner))
+        self.teacher = Teacher(encoder, copy_sharing_frozen(captioner))
         captioner.start = StateTransformation(shape.pooled_width, decoder)
 
     @classmethod
@@ -47,9 +47,15 @@ class HiddenStateGuidance(CaptioningModule):
                 "sample's word-level reward on the others"
             )
 
-    def trained_in(self, stage: str) -> str:
-        own = {"teacher": "teacher", "transformation": "captioner.start"}
-        return own.get(stage) or super().trained_in(stage)
+    def teacher_stage(self) -> Stage:
+        return Stage(self.teacher_terms, trains="teacher", validation=self._teachers_word_loss)
+
+    def transformation_stage(self) -> Stage:
+        return Stage(
+            self.transformation_terms,
+            trains="captioner.start",
+            validation=lambda batch: (self.transformation_terms(batch)["states"].value, None),
+        )
 
     def start_stage(
         self, stage: str, optimisation: Optimisation | None = None, forcing: TeacherForcing | None = None
@@ -65,8 +71,11 @@ class HiddenStateGuidance(CaptioningModule):
         return {f"teacher.{name}": tensor for name, tensor in weights.items()} | dict(weights)
 
     def teacher_terms(self, batch: Batch) -> Terms:
-        words, reading = self.word_loss(batch, self.teacher(batch.images, batch.captions))
+        words, reading = self._teachers_word_loss(batch)
         return {"words": Term(words)} | self.reading_terms(batch, reading)
+
+    def _teachers_word_loss(self, batch: Batch) -> tuple[Tensor, Reading]:
+        return self.word_loss(batch, self.teacher(batch.images, batch.captions))
 
     def transformation_terms(self, batch: Batch) -> Terms:
         assert self.captioner.start is not None
@@ -112,13 +121,6 @@ class HiddenStateGuidance(CaptioningModule):
             "states": Term((samples * first.sum() + later.sum()) / count, weight),
         }
         return super().rollout_terms(batch, reading, rollout) | terms
-
-    def validation_loss(self, batch: Batch) -> tuple[Tensor, Reading | None]:
-        if self.stage == "teacher":
-            return self.word_loss(batch, self.teacher(batch.images, batch.captions))
-        if self.stage == "transformation":
-            return self.transformation_terms(batch)["states"].value, None
-        return super().validation_loss(batch)
 
     def checks(self, batch: Batch, reading: Reading | None) -> Checks:
         has_student = self.stages.index(self.stage) > self.stages.index("teacher")

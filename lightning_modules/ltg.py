@@ -7,7 +7,7 @@ from torch import Tensor
 
 from datamodules.batch import Batch, Images
 from datamodules.vocabulary import FIRST_WORD
-from lightning_modules.base import CaptioningModule, Term, Terms
+from lightning_modules.base import CaptioningModule, Stage, Term, Terms
 from lightning_modules.blocks.attributes import AttributeModel
 from lightning_modules.blocks.captioner import Captioner, Reading
 from lightning_modules.blocks.guiding import GuidingNetwork, discriminative_loss, frequent_word_counts
@@ -40,8 +40,8 @@ class WithAttributes(CaptioningModule):
         self.ltg = ltg
         self.attributes = AttributeModel(shape.region_width, frequent_words(shape, ltg), ltg.folds)
 
-    def trained_in(self, stage: str) -> str:
-        return "attributes" if stage == "attributes" else super().trained_in(stage)
+    def attributes_stage(self) -> Stage:
+        return Stage(self.attributes_terms, trains="attributes", validation=self._attribute_loss)
 
     def preprocess(self, images: Images, training_positions: Tensor | None = None) -> Images:
         images = super().preprocess(images, training_positions)
@@ -57,9 +57,7 @@ class WithAttributes(CaptioningModule):
             terms["attribute_folds"] = Term(folds / batch.image_count)
         return terms
 
-    def validation_loss(self, batch: Batch) -> tuple[Tensor, Reading | None]:
-        if self.stage != "attributes":
-            return super().validation_loss(batch)
+    def _attribute_loss(self, batch: Batch) -> tuple[Tensor, None]:
         return self.attributes.loss(batch.images, self._mentioned(batch)) / batch.image_count, None
 
     def guide_words(self, reading: Reading) -> dict[str, Tensor]:

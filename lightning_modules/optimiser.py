@@ -1,7 +1,7 @@
 """Optimisers and clipping that pass over the weights as few times as torch allows."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pkgutil import resolve_name
 from typing import Any
 
@@ -12,9 +12,15 @@ from lightning_modules.options import OPTIMISERS, Optimisation, name_and_argumen
 
 
 def build_optimiser(
-    parameters: Sequence[nn.Parameter], options: Optimisation, scaled: bool = False
+    parameters: Sequence[nn.Parameter],
+    options: Optimisation,
+    scaled: bool = False,
+    rates: Mapping[nn.Parameter, float] | None = None,
 ) -> torch.optim.Optimizer:
-    """`scaled` is for fp16: a fused optimiser unscales the gradients itself, too late for clipping."""
+    """`scaled` is for fp16: a fused optimiser unscales the gradients itself, too late for clipping.
+
+    `rates` are multiples of the learning rate. Each gets a group, and the highest comes first.
+    """
     name, arguments = name_and_arguments(options.optimiser)
     kind = getattr(torch.optim, OPTIMISERS[name]) if name in OPTIMISERS else resolve_name(name)
     usual: dict[str, Any] = {"lr": options.learning_rate}
@@ -24,7 +30,14 @@ def build_optimiser(
     on_cuda = name != "adagrad" or torch.__version__ >= "2.12"
     if name in OPTIMISERS and not scaled and (device == "cpu" or (device == "cuda" and on_cuda)):
         usual["fused"] = True
-    return kind(parameters, **usual | arguments)
+    groups: dict[float, list[nn.Parameter]] = {}
+    for parameter in parameters:
+        groups.setdefault((rates or {}).get(parameter, 1), []).append(parameter)
+    if groups.keys() == {1}:
+        return kind(parameters, **usual | arguments)
+    rate = (usual | arguments)["lr"]
+    grouped = [{"params": groups[each], "lr": each * rate} for each in sorted(groups, reverse=True)]
+    return kind(grouped, **usual | arguments)
 
 
 def clip_gradients(optimiser: torch.optim.Optimizer, limit: float, by_value: bool = False) -> None:

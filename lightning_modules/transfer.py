@@ -9,6 +9,8 @@ from torch import Tensor
 from datamodules.vocabulary import FIRST_WORD
 from lightning_modules.base import CaptioningModule
 from lightning_modules.options import DataShape
+from lightning_modules.stages import is_within
+from lightning_modules.stored_weights import reloaded
 
 
 def take_weights(
@@ -23,37 +25,43 @@ def take_weights(
     """
     assert module.origin
     theirs, own = module.weights_from(weights), module.state_dict()
-    axes, taken = _word_axes(build, module.shape), []
+    theirs, taken = reloaded(theirs, module) | dict(theirs), []
+    # To build it again would load any pretrained parts again, so that is left until words have to be matched.
+    resized = any(theirs[name].shape != tensor.shape for name, tensor in own.items() if name in theirs)
+    axes = _word_axes(build, module) if resized or list(words) != list(module.origin.words) else {}
     for name in (name for name in own if name in theirs and own[name].dim() == theirs[name].dim()):
         ours, source = own[name], theirs[name]
         pairs = {
             axis: _pairs(module.origin.words, words, ours.size(axis), source.size(axis), first)
-            for axis, first in axes[name].items()
+            for axis, first in axes.get(name, {}).items()
         }
         if all(axis in pairs or size == source.size(axis) for axis, size in enumerate(ours.shape)):
             _copy(ours, source, pairs)
             taken.append(name)
-    module.inherited = {
-        stage
-        for stage in module.stages
-        if all(name in taken for name in own if name.startswith(f"{module.trained_in(stage)}."))
-    }
+    module.inherited = set()
+    for stage in module.stages:
+        parts = ["captioner"] if "captioner" in module.parts_in(stage) else module.parts_in(stage)
+        if all(name in taken for name in own if is_within(name, *parts)):
+            module.inherited.add(stage)
     return taken
 
 
-def _word_axes(build: Callable[[DataShape], CaptioningModule], shape: DataShape) -> dict[str, dict[int, int]]:
+def _word_axes(
+    build: Callable[[DataShape], CaptioningModule], module: CaptioningModule
+) -> dict[str, dict[int, int]]:
     """For each tensor, the axes that grow with the vocabulary, and where on each the first word lies.
 
     An axis has a place for every token, or for each of the most frequent words.
     """
-    one, two = (build(replace(shape, vocabulary_size=FIRST_WORD + words)).state_dict() for words in (1, 2))
+    own, tokens = module.state_dict(), module.shape.vocabulary_size
+    one_word = build(replace(module.shape, vocabulary_size=FIRST_WORD + 1)).state_dict()
     return {
         name: {
             axis: size - 1
-            for axis, size in enumerate(tensor.shape)
-            if size in (1, FIRST_WORD + 1) and two[name].size(axis) == size + 1
+            for axis, (size, full) in enumerate(zip(tensor.shape, own[name].shape, strict=True))
+            if (size, full) == (FIRST_WORD + 1, tokens) or size == 1 < full <= tokens - FIRST_WORD
         }
-        for name, tensor in one.items()
+        for name, tensor in one_word.items()
     }
 
 

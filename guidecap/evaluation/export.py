@@ -16,7 +16,7 @@ from guidecap.evaluation.loading import TrainedModel, load_model
 from guidecap.evaluation.model_card import model_card
 from guidecap.runs.exports import check_destination, write_export
 from guidecap.runs.memory import pictures_behind
-from guidecap.runs.model_sources import is_export
+from guidecap.runs.model_sources import HUB, is_export
 from lightning_modules.arguments import sections_of
 from lightning_modules.catalogue import captioning_stages
 from lightning_modules.checkpointing import Header
@@ -36,6 +36,8 @@ def export(
 ) -> None:
     if is_export(run):
         raise ExperimentError(f"{run} is an export already. Give a run folder or a checkpoint.")
+    if str(folder).startswith(HUB):
+        raise ExperimentError(f"{folder} is not a folder. Export to one, and publish it with `hf upload`.")
     check_destination(folder)
     model = load_model(run, stage, "cpu")
     scores, scored_on = None, data or trained_on(model, run)
@@ -55,7 +57,7 @@ def export(
         stage=model.trained_until or captioning_stages(model.module.stages)[0],
         trained_on=pictures_behind(model.path, model.header, scored_on).to_text() or None,
     )
-    write_export(folder, header, model.module.state_dict(), model_card(model, scores, scored_on))
+    write_export(folder, header, model.module.stored_weights(), model_card(model, scores, scored_on))
 
 
 def _without_paths(model: TrainedModel) -> Header:

@@ -10,6 +10,7 @@ from caption_metrics.tables import Table
 from guidecap.evaluation.loading import TrainedModel
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.model_sources import HUB
+from lightning_modules.blocks.pretrained import pretrained_parts, public_name
 
 CARD = """\
 ---
@@ -65,6 +66,8 @@ def _training(model: TrainedModel) -> list[str]:
     if config.init:
         source = config.init if config.init.startswith(HUB) else Path(config.init).name
         lines.append(f"It started from the model {_code(source)}, which has training data of its own.")
+    for path, source, _ in pretrained_parts(model.module):
+        lines.append(f"Its {_code(path)} comes from {_code(public_name(source))}, which is loaded with it.")
     if run and (left := [name for name in run.record().stages if not run.finished(name)]):
         state = "was still in its " + _code(left[0]) + " stage" if left[0] == stage else "had stages to come"
         lines.append(f"The run was unfinished: it {state}.")

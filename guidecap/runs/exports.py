@@ -1,6 +1,7 @@
 """An exported model: a folder, or a Hugging Face repository, that holds no code and no local path."""
 
 import zlib
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -13,22 +14,19 @@ from datamodules.io.atomic import atomic_file, write_json, write_text
 from datamodules.trained_pictures import TrainedPictures
 from guidecap.config.keys import checked
 from guidecap.errors import ExperimentError
-from guidecap.runs.model_sources import EXPORT_CONFIG, HUB, is_export
+from guidecap.runs.export_layout import CARD, EXPORT_CONFIG, WEIGHTS
 from guidecap.runs.versioned_json import read_versioned, typed_record
 from lightning_modules.arguments import from_plain
 from lightning_modules.catalogue import METHODS
 from lightning_modules.checkpointing import Header
 from lightning_modules.options import DataShape
 
-FORMAT_VERSION = 2  # 1 had no `trained_on`.
-WEIGHTS, CARD = "model.safetensors", "README.md"
+FORMAT_VERSION = 3  # 2 had the weights of frozen pretrained parts, and 1 had no `trained_on`.
 STAMP = "\n<!-- guidecap: "  # With a checksum, which tells a card that its owner has added to.
 
 
 def check_destination(folder: Path) -> None:
-    if str(folder).startswith(HUB):
-        raise ExperimentError(f"{folder} is not a folder. Export to one, and publish it with `hf upload`.")
-    if folder.is_file() or (not is_export(folder) and any(folder.glob("[!.]*"))):
+    if folder.is_file() or (not (folder / EXPORT_CONFIG).is_file() and any(folder.glob("[!.]*"))):
         raise ExperimentError(f"{folder} already holds other files. Choose a new or empty folder.")
     if (folder / CARD).exists():
         text = (folder / CARD).read_text("utf-8", errors="replace")
@@ -52,10 +50,8 @@ def write_export(folder: Path, header: Header, weights: dict[str, Tensor], card:
     write_text(folder / CARD, _stamped(card))
 
 
-def read_export(source: Path, trust_code: bool) -> tuple[Header, dict[str, Any]]:
-    def file(name: str) -> Path:
-        return _download(str(source), name) if str(source).startswith(HUB) else source / name
-
+def read_export(source: Path, file: Callable[[str], Path], trust_code: bool) -> tuple[Header, dict[str, Any]]:
+    """`file` gives the local path of one of the source's files."""
     header = read_versioned(file(EXPORT_CONFIG), _checked_header, FORMAT_VERSION)
     method = str(header.config.get("method"))
     if method not in METHODS and ":" not in method:
@@ -79,15 +75,3 @@ def _checked_header(**fields: Any) -> Header:
     from_plain(DataShape, header.shape)
     TrainedPictures.from_text(header.trained_on)
     return header
-
-
-def _download(repository: str, name: str) -> Path:
-    """`OWNER/NAME`, or `OWNER/NAME@REVISION`."""
-    from huggingface_hub import hf_hub_download
-
-    owner_and_name, _, revision = repository.removeprefix(HUB).partition("@")
-    try:
-        return Path(hf_hub_download(owner_and_name, name, revision=revision or None))
-    except Exception as error:  # The hub's client raises many kinds.
-        reason = " ".join(str(error).split())
-        raise ExperimentError(f"{repository} cannot be fetched as a guidecap export: {reason}") from error

@@ -1,10 +1,12 @@
 """Where a trained model is: a run, a checkpoint, an export or `hf:OWNER/NAME`. Finding one needs no torch."""
 
 import logging
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from guidecap.errors import ExperimentError
+from guidecap.runs.export_layout import EXPORT_CONFIG
 from guidecap.runs.folder import RunFolder
 from lightning_modules.catalogue import captioning_stages
 
@@ -15,7 +17,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 HUB = "hf:"
-EXPORT_CONFIG = "guidecap.json"
 
 
 class StoredModel(NamedTuple):
@@ -60,7 +61,8 @@ def read_model(source: Path, stage: str | None = None, trust_code: bool = False)
     from guidecap.runs.exports import read_export
 
     if is_export(path):
-        header, weights = read_export(path, trust_code)
+        file = partial(_download, str(path)) if str(path).startswith(HUB) else path.joinpath
+        header, weights = read_export(path, file, trust_code)
     else:
         header, content = read_checkpoint(path)
         weights, steps = content["state_dict"], content.get("global_step")
@@ -71,6 +73,18 @@ def read_model(source: Path, stage: str | None = None, trust_code: bool = False)
         wanted = stage or " or ".join(stages)
         raise ExperimentError(f"{path} is from the {header.stage} stage. Give a checkpoint of {wanted}.")
     return StoredModel(path, header, weights, steps)
+
+
+def _download(repository: str, name: str) -> Path:
+    """`OWNER/NAME`, or `OWNER/NAME@REVISION`."""
+    from huggingface_hub import hf_hub_download
+
+    owner_and_name, _, revision = repository.removeprefix(HUB).partition("@")
+    try:
+        return Path(hf_hub_download(owner_and_name, name, revision=revision or None))
+    except Exception as error:  # The hub's client raises many kinds.
+        reason = " ".join(str(error).split())
+        raise ExperimentError(f"{repository} cannot be fetched as a guidecap export: {reason}") from error
 
 
 def check_features(dataset: "Dataset", header: "Header", model: Path | str) -> None:

@@ -132,6 +132,8 @@ class Plan:
             if not any(words in str(error) for words in ("allocate memory", "overflow")):
                 raise
             raise ExperimentError("The model does not fit in memory. Lower its widths.") from error
+        self._check_stages(module)
+        module.stores_untrained = False
         module.remember_pictures(self.pictures)
         if self.init:
             account = self.init.hand_to(module, build, self.stages)
@@ -141,6 +143,16 @@ class Plan:
         if self.config.compile:
             module.compile_steps()
         return module
+
+    def _check_stages(self, module: CaptioningModule) -> None:
+        try:
+            for stage in self.stages:
+                module.check_stage(stage)
+        except ValueError as error:
+            raise ExperimentError(f"{error}.") from error
+        # A run that has begun goes on as it began.
+        if not self.folder.holds_run(self.folder.path) and (complaint := module.undecided_parts()):
+            raise ExperimentError(f"{complaint}.")
 
 
 def check_length(data: KarpathyDataModule, config: Config) -> None:

@@ -23,7 +23,7 @@ def describe_plan(config: Config) -> str:
     module, to_do = plan.build_module(), plan.to_do()
     lines = [f"{'Stage':<16}{'Epochs':>7}{'Trained parameters':>20}  State"]
     for stage in plan.stages:
-        trained = sum(each.numel() for each in module.get_submodule(module.trained_in(stage)).parameters())
+        trained = sum(each.numel() for each in module.parameters_in(stage))
         state = "to do" if stage in to_do else "finished" if plan.folder.summary(stage) else "after until="
         state = f"to take from {plan.sources[stage]}" if stage in plan.sources else state
         lines.append(f"{stage:<16}{plan.config.epochs(stage):>7}{trained:>20,}  {state}")

@@ -1,24 +1,20 @@
 """How well any decoder writes, guided or not."""
 
-from typing import TYPE_CHECKING
-
 from datamodules.batch import Batch
+from lightning_modules.blocks.captioner import Captioner
 from lightning_modules.decoding.rules import Rules
 from lightning_modules.decoding.sampling import generate
 from lightning_modules.diagnosis.measuring import Checks, Diagnosis, Mean, Probe, measure, nll
 
-if TYPE_CHECKING:
-    from lightning_modules.base import CaptioningModule
-
 SAMPLES = 5
 
 
-def diagnose_decoder(module: "CaptioningModule", probe: Probe) -> Diagnosis:
-    cider = probe.cider.to(module.device)
+def diagnose_decoder(captioner: Captioner, max_length: int, probe: Probe) -> Diagnosis:
+    cider = probe.cider.to(captioner.decoder.embed.weight.device)
 
     def checks(batch: Batch) -> Checks:
-        reading, rules = module.captioner(batch.images), Rules(min_words=1)
-        tokens = generate(reading, module.shape.max_length, samples=SAMPLES, greedy=True, rules=rules).tokens
+        reading, rules = captioner(batch.images), Rules(min_words=1)
+        tokens = generate(reading, max_length, samples=SAMPLES, greedy=True, rules=rules).tokens
         scores = cider(tokens, batch.positions)
         return {
             "nll": nll(reading, batch),

@@ -1,13 +1,15 @@
 """Does HSG's teacher know more than its student, and does the student follow it?"""
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from datamodules.batch import Batch, Captions
 from lightning_modules.blocks.caption_decoder import Trace
+from lightning_modules.blocks.captioner import Captioner, Reading
+from lightning_modules.blocks.teacher import Teacher
 from lightning_modules.decoding.sampling import generate
 from lightning_modules.diagnosis.decoder import SAMPLES
 from lightning_modules.diagnosis.measuring import (
@@ -20,24 +22,37 @@ from lightning_modules.diagnosis.measuring import (
     nll,
     shuffled,
 )
-
-if TYPE_CHECKING:
-    from lightning_modules.hsg import HiddenStateGuidance
+from lightning_modules.options import DataShape, HsgOptions
 
 LEAST_LEAD = 0.01  # A teacher whose NLL is not this share below another is no better than it.
 WEAK_CORRELATION = 0.3
+
+
+class TeacherAndStudent(Protocol):
+    """What the checks read of a method."""
+
+    shape: DataShape
+    hsg: HsgOptions
+    captioner: Captioner
+    teacher: Teacher
+
+    def state_losses(self, batch: Batch, reading: Reading, trace: Trace) -> tuple[Tensor, Tensor]: ...
+
+    def distances(
+        self, reading: Reading, trace: Trace, teacher: Reading, target: Trace
+    ) -> tuple[Tensor, Tensor]: ...
 
 
 def leads(teacher_nll: float, other_nll: float) -> bool:
     return teacher_nll < (1 - LEAST_LEAD) * other_nll
 
 
-def teacher_checks(module: "HiddenStateGuidance", batch: Batch) -> Checks:
+def teacher_checks(module: TeacherAndStudent, batch: Batch) -> Checks:
     """The cheap ones: a pass of each decoder along the human captions."""
     return _compared(module, batch)[0]
 
 
-def diagnose_hsg(module: "HiddenStateGuidance", probe: Probe) -> Diagnosis:
+def diagnose_hsg(module: TeacherAndStudent, probe: Probe) -> Diagnosis:
     means = measure(partial(_along_human_captions, module), probe.val)
     found = {name: mean.item() for name, mean in means.items() if mean.dim() == 0}
     reward = _word_reward(module, probe)
@@ -54,7 +69,7 @@ def diagnose_hsg(module: "HiddenStateGuidance", probe: Probe) -> Diagnosis:
     return Diagnosis(figures, findings)
 
 
-def _compared(module: "HiddenStateGuidance", batch: Batch) -> tuple[Checks, Trace, Trace]:
+def _compared(module: TeacherAndStudent, batch: Batch) -> tuple[Checks, Trace, Trace]:
     student, teacher = module.captioner(batch.images), module.teacher(batch.images, batch.captions)
     ours, theirs = student.run(batch.captions), teacher.run(batch.captions)
     first, later = module.distances(student, ours, teacher, theirs)
@@ -67,7 +82,7 @@ def _compared(module: "HiddenStateGuidance", batch: Batch) -> tuple[Checks, Trac
     return {name: Mean(total, batch.caption_count) for name, total in totals.items()}, ours, theirs
 
 
-def _along_human_captions(module: "HiddenStateGuidance", batch: Batch) -> Checks:
+def _along_human_captions(module: TeacherAndStudent, batch: Batch) -> Checks:
     checks, ours, theirs = _compared(module, batch)
     captions, count = batch.captions, batch.caption_count
     pairs = zip(ours.hidden, theirs.hidden, strict=True)
@@ -91,7 +106,7 @@ def _along_human_captions(module: "HiddenStateGuidance", batch: Batch) -> Checks
     }
 
 
-def _word_reward(module: "HiddenStateGuidance", probe: Probe) -> dict[str, float]:
+def _word_reward(module: TeacherAndStudent, probe: Probe) -> dict[str, float]:
     """How a sample's word reward moves with its length, among the samples of one image."""
 
     def checks(batch: Batch) -> Checks:

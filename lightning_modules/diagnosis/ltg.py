@@ -1,24 +1,29 @@
 """Does the guiding vector know more than the attributes, and does the decoder take it?"""
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from torch import Tensor
 
 from datamodules.batch import Batch
-from lightning_modules.blocks.captioner import Reading
+from lightning_modules.blocks.captioner import Captioner, Reading
 from lightning_modules.blocks.guiding import frequent_word_counts
 from lightning_modules.diagnosis.measuring import Checks, Diagnosis, Figure, Mean, Probe, measure, nll
-
-if TYPE_CHECKING:
-    from lightning_modules.ltg import WithAttributes
 
 TOP = 5
 COMMONEST = 20  # Left out of each ranking, since "a" and "the" are right for any image.
 LEAST_GAIN, WIDE_GAP, LEAST_USE, LOUD = 0.01, 0.1, 0.01, 1.5
 
 
-def precision_checks(module: "WithAttributes", batch: Batch, reading: Reading | None = None) -> Checks:
+class GuidedMethod(Protocol):
+    """What the checks read of a method."""
+
+    captioner: Captioner
+
+    def guide_words(self, reading: Reading) -> dict[str, Tensor]: ...
+
+
+def precision_checks(module: GuidedMethod, batch: Batch, reading: Reading | None = None) -> Checks:
     """The cheap ones: the share of each ranking's top words that are in the image's captions."""
     assert batch.images.attributes is not None
     vectors = module.guide_words(reading or module.captioner(batch.images))
@@ -27,7 +32,7 @@ def precision_checks(module: "WithAttributes", batch: Batch, reading: Reading | 
     return {f"{name}_precision": _precision(scores, batch) for name, scores in rankings.items()}
 
 
-def diagnose_ltg(module: "WithAttributes", probe: Probe) -> Diagnosis:
+def diagnose_ltg(module: GuidedMethod, probe: Probe) -> Diagnosis:
     train = measure(partial(_precisions, module), probe.train)
     val = measure(partial(_precisions, module), probe.val)
     precision = {name: {"train": train[name].item(), "val": val[name].item()} for name in train}
@@ -45,7 +50,7 @@ def diagnose_ltg(module: "WithAttributes", probe: Probe) -> Diagnosis:
     return Diagnosis(figures, findings)
 
 
-def _precisions(module: "WithAttributes", batch: Batch) -> Checks:
+def _precisions(module: GuidedMethod, batch: Batch) -> Checks:
     assert batch.images.attributes is not None
     by_frequency = -batch.images.attributes.new_ones(batch.images.attributes.shape).cumsum(dim=1)
     return precision_checks(module, batch) | {"frequency_precision": _precision(by_frequency, batch)}
@@ -59,7 +64,7 @@ def _precision(scores: Tensor, batch: Batch) -> Mean:
     return Mean(hits.sum(), hits.numel())
 
 
-def _use(module: "WithAttributes", batch: Batch) -> Checks:
+def _use(module: GuidedMethod, batch: Batch) -> Checks:
     captioner = module.captioner
     reading = captioner(batch.images)
     vector = reading.guiding_vectors[-1]

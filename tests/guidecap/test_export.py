@@ -125,7 +125,7 @@ def test_a_class_that_an_export_names_is_imported_only_when_trusted(
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format_version": 3}, "newer guidecap"),
+        ({"format_version": 4}, "newer guidecap"),
         ({"trained_on": "abc"}, "is damaged"),
         ({"config": {"model.hidden": 17}}, "do not fit"),
         ({"config": {"model.hidden": "wide"}}, "must be a whole number"),

@@ -67,7 +67,7 @@ def test_a_run_holds_every_stage_its_metrics_and_its_origin(run):
     stages = ["teacher", "transformation", "cross_entropy", "self_critical"]
     assert run.record().stages == stages
     for path in (which(stage) for stage in stages for which in (run.best, run.last)):
-        assert torch.load(path, weights_only=True)["guidecap"]["format_version"] == 3
+        assert torch.load(path, weights_only=True)["guidecap"]["format_version"] == 4
     rows = read_metrics(run.metrics)
     assert [row["step"] for row in rows if "val/loss" in row] == [3, 6, 9, 9, 12]
     critical = {name for row in rows if row["stage"] == "self_critical" for name in row}
