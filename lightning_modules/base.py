@@ -6,7 +6,6 @@ from typing import Any
 from torch import Tensor
 
 from datamodules.batch import Batch, Images
-from datamodules.vocabulary import Vocabulary
 from lightning_modules.blocks.caption_decoder import Trace
 from lightning_modules.blocks.captioner import Captioner, Reading
 from lightning_modules.blocks.feature_scaler import FeatureScaler
@@ -86,7 +85,8 @@ class CaptioningModule(ValidatedModule):
                 reading, captions, rate if batch.sampling_rate is None else batch.sampling_rate
             )
         trace = reading.run(captions)
-        words = reading.nll(trace, self.forcing.label_smoothing).sum() / batch.caption_count
+        nll, weights = reading.nll(trace, self.forcing.label_smoothing), self.token_weights(batch)
+        words = (nll if weights is None else nll * weights).sum() / batch.caption_count
         return (
             {"words": Term(words)}
             | self.reading_terms(batch, reading)
@@ -110,6 +110,13 @@ class CaptioningModule(ValidatedModule):
         if reference_model := self.self_critical.reference_model:
             terms["kl"] = Term(rollout.kl_from(reference_model(batch.images)) / count, self.self_critical.kl)
         return terms | self.reading_terms(batch, reading) | self.rollout_terms(batch, reading, rollout)
+
+    def token_weights(self, batch: Batch) -> Tensor | None:
+        """A factor on each token's cross-entropy in training, (tokens,). Validation is not weighted.
+
+        For a weight on each caption, return `batch.captions.per_token(batch.captions.extras["weight"])`.
+        """
+        return None
 
     def reading_terms(self, batch: Batch, reading: Reading) -> Terms:
         """Adds to the loss of `cross_entropy`, `self_critical` and HSG's `teacher`.
@@ -196,9 +203,6 @@ class CaptioningModule(ValidatedModule):
         """A caption for each image, by `self.search`."""
         if not self.origin:
             raise TypeError("Captions need a vocabulary: make the module with DataShape.of(datamodule).")
-        vocabulary, images = (
-            Vocabulary(self.origin.words, self.origin.tokenizer),
-            batch.images if isinstance(batch, Batch) else batch,
-        )
+        vocabulary, images = self.origin.vocabulary, batch.images if isinstance(batch, Batch) else batch
         decoded = self.search(self(images), self.shape.max_length, vocabulary)
         return list(map(vocabulary.decode, decoded.tokens[:, 0].tolist()))

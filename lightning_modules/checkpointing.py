@@ -49,7 +49,9 @@ class Header:
     fingerprint: str
     extractor: dict[str, Any] | None
     format_version: int = FORMAT_VERSION
-    trained_on: str | None = field(default=None, repr=False)  # as in Origin
+    trained_on: str | None = field(default=None, repr=False)  # as in Origin, like the next two
+    tokenizer_json: str | None = field(default=None, repr=False)
+    image_fields: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.config = migrated(self.config)
@@ -64,7 +66,8 @@ class Header:
     def origin(self) -> Origin:
         path, min_count = self.config.get("data", ""), self.config["captions.min_count"]
         features, tokenizer = (self.fingerprint, self.extractor), self.config["captions.tokenizer"]
-        return Origin(path, min_count, self.words, *features, self.trained_on, tokenizer)
+        later = self.trained_on, tokenizer, self.tokenizer_json, self.image_fields
+        return Origin(path, min_count, self.words, *features, *later)
 
 
 class SelfContainedModule(LightningModule, metaclass=KeepsHyperParameters):
@@ -123,6 +126,8 @@ class SelfContainedModule(LightningModule, metaclass=KeepsHyperParameters):
             origin.fingerprint,
             origin.extractor,
             trained_on=origin.trained_on,
+            tokenizer_json=origin.tokenizer_json,
+            image_fields=origin.image_fields,
         )
 
     def stored_weights(self, weights: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:

@@ -83,8 +83,8 @@ class ValidatedModule(FittedModule):
             own = self.origin.words, self.origin.tokenizer
             if stage != "predict" and (data.vocabulary.words, data.tokenizer) != own:
                 raise ValueError(
-                    "The DataModule's vocabulary is not the one that this module was made for. Give it the "
-                    f"same min_count, tokenizer={self.origin.tokenizer!r} and more_words=module.origin.words."
+                    "The DataModule's vocabulary is not the one that this module was made for. "
+                    "Give it vocabulary=module.origin.vocabulary."
                 )
         if self.origin and stage != "predict":
             split = self._scored_split = "test" if stage == "test" else "val"
@@ -128,7 +128,7 @@ class ValidatedModule(FittedModule):
         return tokens[:, 0]
 
     def _cider_of(self, split: str) -> CiderMetric:
-        return CiderMetric(self.data.scored_references(split), self.data.vocabulary.words)
+        return CiderMetric(self.data.scored_references(split), self.data.vocabulary)
 
     def _log_checks(self, checks: Checks, repeated: bool) -> None:
         for name, (total, count) in checks.items():
@@ -150,10 +150,6 @@ class ValidatedModule(FittedModule):
                 "Give the Trainer a KarpathyDataModule, or make the module with DataShape.of(it)."
             )
         self._own_data = self._own_data or KarpathyDataModule(
-            self.origin.path,
-            min_count=self.origin.min_count,
-            max_length=self.shape.max_length,
-            more_words=self.origin.words,
-            tokenizer=self.origin.tokenizer,
+            self.origin.path, max_length=self.shape.max_length, vocabulary=self.origin.vocabulary
         )
         return self._own_data

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from caption_metrics.catalogue import Metrics
 from caption_metrics.scoring import METRICS
+from datamodules.io.paths import user_path
 from guidecap.config.keys import flat_config
 from guidecap.config.shaping import matching
 from guidecap.errors import ExperimentError
@@ -68,7 +69,9 @@ def _without_paths(model: TrainedModel) -> Header:
         log.warning(
             "To caption pictures, others need %s too, named by GUIDECAP_WEIGHTS.", extractor["weights"]
         )
-    config = matching(flat_config(model.config), [*SETTINGS, *sections])
+    config = matching(flat_config(model.config), [*SETTINGS, "datamodule", *sections])
+    if (folder := user_path(model.config.captions.tokenizer.removeprefix(HUB))).is_absolute():
+        config["captions.tokenizer"] = HUB + folder.name  # The header holds the tokenizer itself.
     for key, value in config.items():
         if isinstance(value, str) and Path(value).is_absolute() and Path(value).name:
             config[key] = Path(value).name

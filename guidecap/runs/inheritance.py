@@ -49,6 +49,8 @@ def with_inherited_network(config: Config) -> Config:
         carried.pop("ltg.start", None)  # A control has the setting, but no guiding network.
     if "captions.tokenizer" not in config.given:
         carried["captions.tokenizer"] = theirs["captions.tokenizer"]
+        if theirs["captions.tokenizer"].startswith(HUB) and "captions.max_length" not in config.given:
+            carried["captions.max_length"] = theirs["captions.max_length"]  # A preset's counts whole words.
     if conflicts := [
         f"\n  {key}: {theirs[key]} there, {ours[key]} here" for key in carried if key in config.given
     ]:

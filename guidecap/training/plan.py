@@ -11,10 +11,11 @@ from datamodules.io.paths import user_path
 from datamodules.karpathy import KarpathyDataModule
 from datamodules.loading.staging import stage_dataset
 from datamodules.lost_text import cut_captions, cuts_too_many
+from datamodules.origin import Origin
 from datamodules.trained_pictures import TrainedPictures
 from guidecap.config.methods import build_module, build_named, stages_of
 from guidecap.config.paths import check_name
-from guidecap.config.schema import CaptionsConfig, Config, LoaderConfig, TrainerConfig
+from guidecap.config.schema import Config
 from guidecap.config.shaping import borrowed_stages
 from guidecap.errors import ExperimentError
 from guidecap.runs.borrowing import borrowed_digests, source_checkpoint, with_borrowed_settings
@@ -26,6 +27,7 @@ from guidecap.runs.identity import dataset_digest
 from guidecap.runs.ingredients import after, code_digests
 from guidecap.runs.memory import pictures_behind
 from guidecap.runs.model_sources import check_features
+from guidecap.training.data import datamodule_class, tokenizer_of
 from guidecap.training.first_weights import FirstWeights
 from guidecap.training.launch.devices import Devices, is_first_process
 from guidecap.training.stage_trainer import check_logger
@@ -47,8 +49,7 @@ class Plan:
         self.folder, self.devices = RunFolder(config.out), Devices.of(config.trainer)
         if config.loader.local_folder and stage_data:
             path = stage_dataset(path, user_path(config.loader.local_folder))
-        words = self.init.header.words if self.init else []
-        self.data = _datamodule(path, config.captions, config.loader, config.trainer, self.devices, words)
+        self.data = _datamodule(path, config, self.devices, self.init.header.origin if self.init else None)
         self.data.hparams["path"] = config.data  # For load_from_checkpoint, as a node's copy does not last.
         # Its best so far was judged by the references' letters, and later epochs have to compete with it.
         self.data.scores_letters_only = begun_earlier(self.folder)
@@ -164,25 +165,19 @@ def check_length(data: KarpathyDataModule, config: Config) -> None:
         raise ExperimentError(f"The preset's {cut_captions(lengths, limit)} Give that, or another length.")
 
 
-def _datamodule(
-    path: Path,
-    captions: CaptionsConfig,
-    loader: LoaderConfig,
-    trainer: TrainerConfig,
-    devices: Devices,
-    more_words: list[str],
-) -> KarpathyDataModule:
+def _datamodule(path: Path, config: Config, devices: Devices, init: Origin | None) -> KarpathyDataModule:
+    captions, loader, trainer = config.captions, config.loader, config.trainer
     # On a CPU, workers would only take cores from the model.
     usual_workers = WORKERS_FOR_A_GPU * (devices.accelerator == "cuda")
-    return KarpathyDataModule(
+    return datamodule_class(config)(
         path,
         evaluation_batch_size=loader.evaluation_batch_size,
-        tokenizer=captions.tokenizer,
+        tokenizer=tokenizer_of(config, init),
         min_count=captions.min_count,
         max_length=captions.max_length,
         workers=usual_workers if loader.workers is None else loader.workers,
         max_training_batches=trainer.overfit_batches or trainer.limit_train_batches,
         max_validation_batches=trainer.overfit_batches or trainer.limit_val_batches,
         reshuffle=not trainer.overfit_batches,
-        more_words=more_words,
+        more_words=init.words if init else [],
     )

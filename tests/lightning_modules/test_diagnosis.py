@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from datamodules.vocabulary import END, FIRST_WORD
+from datamodules.vocabulary import END, FIRST_WORD, Vocabulary
 from lightning_modules.cider_metric import TextCider
 from lightning_modules.diagnosis.measuring import Probe
 from lightning_modules.options import DataShape, HsgOptions, LtgOptions
@@ -29,7 +29,9 @@ def diagnosed(module, *parts, train=None, shape=SHAPE):
     val = [seen(part) for part in parts]
     words = [f"w{token}" for token in range(FIRST_WORD, shape.vocabulary_size)]
     texts = [[" ".join(f"w{token}" for token in each if token != END) for each in own] for own in parts[0]]
-    return module.eval().diagnose(Probe([seen(train)] if train else val, val, TextCider(texts, words)))
+    return module.eval().diagnose(
+        Probe([seen(train)] if train else val, val, TextCider(texts, Vocabulary(words)))
+    )
 
 
 def test_the_teachers_figures_are_means_over_captions_however_they_are_batched():
