@@ -1,14 +1,11 @@
 """A user's value is held to its annotation by pydantic, and a refusal is worded as one sentence."""
 
-import math
-import os
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from enum import EnumType
 from functools import cache
-from numbers import Integral, Real
 from pathlib import Path
-from types import NoneType, UnionType
+from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
@@ -107,32 +104,3 @@ def _checked_fields(kind: Any) -> list[tuple[str, Any, Any]]:
     hints = get_type_hints(kind, include_extras=True)
     own = (each for each in fields(kind) if each.init and not is_dataclass(hints[each.name]))
     return [(each.name, hints[each.name], each.default) for each in own]
-
-
-# What passes for each type, and its name in a message. NumPy's numbers pass for Python's.
-KINDS: dict[Any, tuple[Any, str]] = {
-    int: (Integral, "a whole number"),
-    float: (Real, "a number"),
-    bool: (bool, "True or False"),
-    str: (str, "text"),
-    Path: (str | os.PathLike, "a path"),
-    Mapping: (Mapping, "a dict"),
-}
-
-
-def check_range(name: str, value: float | None, minimum: float, maximum: float = math.inf) -> None:
-    if value is not None and not minimum <= value < math.inf:
-        raise ValueError(f"{name} must be at least {minimum}, not {value}")
-    if value is not None and value > maximum:
-        raise ValueError(f"{name} can be at most {maximum:,}, not {value:,}")
-
-
-def check_type(name: str, value: object, hint: Any) -> None:
-    """Only for a hint made of KINDS and None. Whoever takes anything else has to check it."""
-    choices = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
-    kinds = [get_origin(choice) or choice for choice in choices if choice is not NoneType]
-    if not all(kind in KINDS for kind in kinds) or (value is None and NoneType in choices):
-        return
-    if not any(isinstance(value, KINDS[kind][0]) for kind in kinds):
-        expected = KINDS[Path][1] if Path in kinds else " or ".join(KINDS[kind][1] for kind in kinds)
-        raise ValueError(f"{name} must be {expected}, not {value!r:.60}")

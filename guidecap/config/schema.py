@@ -122,7 +122,8 @@ class TrainerConfig(Checked):
     limit_val_batches: Batches = None
     """A validation reads only this many batches, counted over all devices, or this fraction of them."""
     overfit_batches: Annotated[CountOrZero | Annotated[float, Field(ge=0, le=1)], BATCHES] = 0
-    """Above 0, every epoch trains on the same few batches: this many, or this fraction of them."""
+    """Above 0, every epoch trains on the same few batches: this many, or this fraction of them. Validation
+    is cut short in the same way."""
     val_check_interval: Batches = None
     """Validation runs after this many training batches, or after this fraction of an epoch. A stage also
     validates at its end, so that it has a best checkpoint."""
