@@ -150,7 +150,7 @@ class Experiment:
         self._say("%s: taken from %s", stage, source)
         steps = self._load(stage, source).get("global_step")
         if self.is_rank_zero:  # A copy, so that this run does not depend on the other one staying.
-            content = {"state_dict": self.module.state_dict(), "global_step": steps}
+            content = {"state_dict": self.module.stored_weights(), "global_step": steps}
             write_checkpoint(self.folder.best(stage), content, self.module.header(flat_config(self.config)))
             self.folder.write_summary(stage, StageSummary(source=str(source.parent.parent)))
 
@@ -227,6 +227,8 @@ class Experiment:
         self.folder.write_summary(
             stage, StageSummary(checkpoints.epochs, steps, seconds, monitor, score, epoch, stopped)
         )
+        if self.folder.last(stage).exists():
+            self.folder.previous(stage).unlink(missing_ok=True)
         self.folder.check_kept(stage)
         self.wandb.update()
         self._say("%s: best %s %.4f, in epoch %d", stage, monitor, score, epoch)
