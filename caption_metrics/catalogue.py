@@ -1,17 +1,15 @@
 """The metrics by name: `cider`, `chair=coco`, or a user's `module:Class`."""
 
 import inspect
-import pkgutil
-import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
-from pathlib import Path
 
 from caption_metrics.chair import Chair
 from caption_metrics.clipscore import ClipScore
 from caption_metrics.diversity import Diversity
 from caption_metrics.errors import ScoringError
+from caption_metrics.importing import import_named
 from caption_metrics.meteor import Meteor
 from caption_metrics.metric import Metric
 from caption_metrics.overlap import Bleu, Cider, Rouge
@@ -80,14 +78,7 @@ def _load(text: str) -> Metric:
 
 
 def _imported(name: str) -> type[Metric]:
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
-    try:
-        kind = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ScoringError(
-            f"The metric {name} cannot be imported ({error}). Install its module, or run from its folder."
-        ) from error
+    kind = import_named(name, "metrics", ScoringError)
     if not (isinstance(kind, type) and issubclass(kind, Metric)):
         raise ScoringError(f"{name} is not a subclass of caption_metrics.metric.Metric.")
     return kind
