@@ -24,6 +24,7 @@ def check_packages() -> None:
 
 def _search_working_folder_last() -> None:
     """`python -m guidecap` puts it first, and that is also how Lightning starts a study's DDP ranks."""
-    is_command = sys.argv[0] == "-m" and sys.orig_argv[-len(sys.argv)] in ("guidecap", "-mguidecap")
+    # While Python looks for the module that -m names, it is in orig_argv only.
+    is_command = sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)] in ("guidecap", "guidecap.__main__")
     if is_command and not sys.flags.safe_path and Path(sys.path[0]).resolve() != ROOT:
         sys.path.append(sys.path.pop(0))

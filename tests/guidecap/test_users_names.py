@@ -105,5 +105,6 @@ def test_a_script_is_told_which_file_hides_a_package_and_the_command_is_not_trou
     save("script.py", "import guidecap")
     done, name = python("script.py", text=True), file.removesuffix("/__init__.py")
     assert done.returncode == code and f"{Path(name).resolve()} hides guidecap's own" in done.stderr
-    done = python("-m", "guidecap", "--version", text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    for module in ("guidecap", "guidecap.__main__"):  # Lightning starts a rank as the second.
+        done = python("-m", module, "--version", text=True)
+        assert (done.returncode, done.stderr) == (0, "")
