@@ -69,12 +69,14 @@ class ModelOptions(Checked):
     init_range: NonNegative | None = None
     """If it is set, the captioner's first weights are drawn uniformly from ± this number, whatever
     `model.lstm_init_range` says. Otherwise each layer starts as it does in torch, and the output bias starts
-    at Zipf's law, which keeps the LSTMs from saturating."""
+    at Zipf's law, which keeps the LSTMs from saturating. Frozen and pretrained parts, and layers inside a
+    class of your own, keep their weights."""
     standardise: bool = False
     """`true` standardises each channel of the features, by its mean and deviation over 1,000 training
     images."""
     lstm_init_range: NonNegative | None = None
-    """If it is set, the first weights of the papers' LSTMs are drawn uniformly from ± this number."""
+    """If it is set, the first weights of the papers' LSTMs are drawn uniformly from ± this number. Frozen and
+    pretrained parts, and layers inside a class of your own, keep their weights."""
 
 
 @dataclass

@@ -11,7 +11,7 @@ from caption_metrics import importing
 from guidecap.config.schema import Config
 from guidecap.config.suggestions import nearest
 from guidecap.errors import ExperimentError
-from lightning_modules.arguments import keywords_of, sections_of, to_plain
+from lightning_modules.arguments import check_names, keywords_of, sections_of, to_plain
 from lightning_modules.catalogue import METHODS
 from lightning_modules.options import StageOptions
 
@@ -54,6 +54,10 @@ def keys_of(method: str = "") -> dict[str, Key]:
 
 @cache
 def _config_class(kind: type["CaptioningModule"]) -> type[Config]:
+    try:
+        check_names(kind)
+    except ValueError as error:
+        raise ExperimentError(f"{error}.") from error
     usual = get_type_hints(Config)
     own = {stage: StageOptions for stage in kind.stages if stage not in usual} | sections_of(kind)
     own.pop("options", None)

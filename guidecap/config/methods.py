@@ -77,8 +77,10 @@ def check_method(config: Config) -> None:
     if "self_critical" in stages:
         build_reward(config.self_critical)
     for stage in stages:
-        if not hasattr(kind, f"{stage}_terms"):
-            raise ExperimentError(f"{config.method} names the stage {stage}, but has no {stage}_terms.")
+        if not (kind.declares(stage) or hasattr(kind, f"{stage}_terms")):
+            raise ExperimentError(
+                f"{config.method} names the stage {stage}, but has no {stage}_terms or {stage}_stage."
+            )
         _check_optimiser(config.stage(stage), f"{stage}.optimiser")
     for callback in config.trainer.callbacks:
         import_named(name_and_arguments(callback)[0], "trainer.callbacks")

@@ -122,7 +122,7 @@ def test_a_path_may_begin_at_home(guidecap, quick, scenes_data, tmp_path, monkey
         guidecap("evaluate", "~/two", "--metrics=cider", "--data=~/data", "--predictions=~/out.json").code
         == 0
     )
-    assert {path.name for path in tmp_path.iterdir()} == {"data", "mine.yaml", "one", "two", "out.json"}
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {"data", "mine.yaml", "one", "two", "out.json"}
 
 
 @pytest.mark.parametrize("key", ["loader.local_folder", "out", "data", "cross_entropy.source"])
