@@ -38,6 +38,7 @@ def evaluate(
     seed: int = 0,
     trust_code: bool = False,
     unseen_only: bool = False,
+    store: str | Path | None = None,
     **search: Any,
 ) -> dict[str, Any]:
     """Captions a split of a dataset with a trained model, and scores the captions.
@@ -53,6 +54,7 @@ def evaluate(
         seed: The seed for sampling. Other ways of decoding do not use it.
         trust_code: Whether an export may import the class that it names.
         unseen_only: Leave out images that trained the model. Otherwise a split that has any is refused.
+        store: A dataset whose training captions the guides look up, in place of the model's own.
         **search: Decoding options, which are the `search.*` keys, as in `beam=5`.
 
     Returns:
@@ -84,6 +86,7 @@ def evaluate(
         trust_code=trust_code,
         unseen_only=unseen_only,
         images_folder=optional_path(images),
+        store=optional_path(store),
     ).scores
     if scores is None and not file:
         raise ExperimentError(

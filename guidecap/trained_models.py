@@ -21,6 +21,7 @@ def load(
     stage: str | None = None,
     device: "str | int | torch.device | None" = None,
     trust_code: bool = False,
+    store: str | Path | None = None,
 ) -> "Model":
     """Opens a trained model.
 
@@ -29,11 +30,14 @@ def load(
         stage: The stage of a run whose best checkpoint to take. By default it is the last.
         device: Such as "cpu" or "cuda:1". By default it is the GPU if there is one.
         trust_code: Whether an export may import the classes that it names.
+        store: A dataset whose training captions the guides look up, in place of the model's own.
     """
+    from guidecap.evaluation.caption_store import with_store
     from guidecap.evaluation.loading import load_model
     from guidecap.model import Model
 
-    return Model(load_model(user_path(run), stage, device, trust_code))
+    model = load_model(user_path(run), stage, device, trust_code)
+    return Model(with_store(model, user_path(store)) if store else model)
 
 
 @checked

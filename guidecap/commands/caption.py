@@ -52,6 +52,7 @@ def caption(
     groups: options.Groups = None,
     diversity: options.Diversity = None,
     prefix: options.Prefix = None,
+    store: options.Store = None,
     trust_code: options.TrustCode = False,
 ) -> None:
     """Describe new images. Needs only the checkpoint, not the dataset."""
@@ -68,7 +69,7 @@ def caption(
 
     import torch
 
-    model = load(run, stage, trust_code=trust_code)
+    model = load(run, stage, trust_code=trust_code, store=store)
     torch.manual_seed(seed)
     search = {
         "beam": beam,

@@ -45,6 +45,7 @@ def evaluate(
     groups: options.Groups = None,
     diversity: options.Diversity = None,
     prefix: options.Prefix = None,
+    store: options.Store = None,
     trust_code: options.TrustCode = False,
     unseen_only: UnseenOnly = False,
 ) -> None:
@@ -79,6 +80,7 @@ def evaluate(
         seed=seed,
         trust_code=trust_code,
         unseen_only=unseen_only,
+        store=store,
         **search,
     )
     if as_json:

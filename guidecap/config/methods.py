@@ -11,7 +11,7 @@ from guidecap.config.keys import build_section, flat_config
 from guidecap.config.schema import REWARDS, Config, SelfCriticalConfig
 from guidecap.errors import ExperimentError
 from lightning_modules.arguments import as_type, parameters_of, sections_of
-from lightning_modules.catalogue import GUIDES, captioning_stages
+from lightning_modules.catalogue import captioning_stages
 from lightning_modules.options import DataShape, Named, Optimisation, name_and_arguments
 
 if TYPE_CHECKING:
@@ -29,8 +29,6 @@ def build_module(config: Config, shape: DataShape) -> "CaptioningModule":
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(config.seed)
         module = method_class(config.method)(shape, **_arguments(config))
-        for name in {name_and_arguments(guide)[0] for guide in config.guides} - GUIDES.keys():
-            import_named(name, "guides")
         try:
             module.add_guides(config.guides)
         except ValueError as error:

@@ -204,8 +204,8 @@ class Config(BuiltInSections, Checked):
     cuda_graphs: bool = False
     """`true` [replays each step](speed.md#on-a-gpu) as one CUDA graph."""
     guides: list[Annotated[Named, importable(*GUIDES)]] = field(default_factory=list)
-    """A list of the guides that are added to the method. Each is a built-in name or `module:Class`, with any
-    arguments under it."""
+    """The [guides](guides.md) that score every word for an image. Each is `words`, `neighbours`, `retrieved`,
+    `attributes` or `module:Class`, with any arguments under it."""
     datamodule: Annotated[str, importable()] | None = None
     """Your own subclass of `KarpathyDataModule`, as `module:Class`. It serves training, evaluation, diagnosis
     and reports."""

@@ -17,12 +17,14 @@ from datamodules.errors import DataError
 from datamodules.io.atomic import write_json
 from datamodules.io.progress import Progress
 from guidecap.errors import ExperimentError
+from guidecap.evaluation.caption_store import with_store
 from guidecap.evaluation.held_out import HeldOut, held_out
 from guidecap.evaluation.loading import TrainedModel, describe, load_model
 from guidecap.evaluation.pictures import picture_opener
 from guidecap.evaluation.predictions import as_results, check_replaceable
 from guidecap.evaluation.store import EvaluationStore, scores_file
 from guidecap.runs.folder import RunFolder
+from guidecap.runs.identity import dataset_digest
 from guidecap.runs.model_sources import is_export
 from guidecap.training.tracking.wandb_run import WandbRun
 from lightning_modules.decoding.search import Search
@@ -54,6 +56,7 @@ def evaluate(
     trust_code: bool = False,
     unseen_only: bool = False,
     peers: Sequence[Path] = (),
+    store: Path | None = None,
 ) -> Evaluation:
     """Several runs are an ensemble. `seed` matters only when sampling.
 
@@ -67,6 +70,11 @@ def evaluate(
     for metric in metrics:
         metric.check()
     run, models = Path(runs[0]), [load_model(Path(each), stage, trust_code=trust_code) for each in runs]
+    if store:  # An ensemble's unguided members stay as they are.
+        guided = any(model.module.guides.stores for model in models)
+        models = [
+            with_store(each, store) if each.module.guides.stores or not guided else each for each in models
+        ]
     dataset, chosen = dataset_for(models, run, data), _with_candidates(models[0].search(search), metrics)
     for model in (model for model in models if model.trained_until != model.header.stage):
         start = model.trained_until or "init"
@@ -92,13 +100,13 @@ def evaluate(
         images_folder or (Path(recorded) if recorded and Path(recorded).is_dir() else None),
     )
 
-    store = EvaluationStore(run, models, dataset, split, chosen, seed, held)
-    results = store.read("predictions.json")
+    saved_in = EvaluationStore(run, models, dataset, split, chosen, seed, held)
+    results = saved_in.read("predictions.json")
     if results is None:
         captions = _caption_all(models, dataset, indices, chosen, seed)
         results = as_results({image.id: texts for image, texts in zip(images, captions, strict=True)})
-        store.write("inputs.json", store.inputs)
-        store.write("predictions.json", results)
+        saved_in.write("inputs.json", saved_in.inputs)
+        saved_in.write("predictions.json", results)
     candidates: dict[int | str, list[str]] = {}
     for result in results:
         candidates.setdefault(result["image_id"], []).append(result["caption"])
@@ -114,7 +122,7 @@ def evaluate(
         log.warning("Only %d of the %d images have references and are scored.", len(scored), len(images))
 
     name = None if picture and images_folder else scores_file(metrics)  # Those may be other pictures.
-    if name and (saved := store.read(name)) and (scores := Scores.from_json(saved)).complete:
+    if name and (saved := saved_in.read(name)) and (scores := Scores.from_json(saved)).complete:
         warn_of_few_images(len(scored), metrics)
         scores.warn()
     else:
@@ -123,12 +131,20 @@ def evaluate(
             references,
             metrics,
             training_captions=_training_captions(models[0], run, dataset),
-            signature=_signature(models, split, chosen) | held.signature,
+            signature=_signature(models, split, chosen)
+            | held.signature
+            | ({"store": dataset_digest(Dataset(store))} if store else {}),
             picture=picture,
         )
         if name:
-            store.write(name, scores.to_json())
-    if store.folder and len(models) == 1 and _is_own(dataset, models[0]) and split != "train":
+            saved_in.write(name, scores.to_json())
+    if (
+        saved_in.folder
+        and not store
+        and len(models) == 1
+        and _is_own(dataset, models[0])
+        and split != "train"
+    ):
         _add_to_wandb(models[0], run, split + ",unseen_only" * bool(held.left_out), chosen, scores)
     return Evaluation(predictions, references, scores)
 

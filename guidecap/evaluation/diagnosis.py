@@ -16,6 +16,7 @@ from guidecap.runs.memory import pictures_behind
 from guidecap.runs.model_sources import is_export
 from lightning_modules.base import CaptioningModule
 from lightning_modules.cider_metric import TextCider
+from lightning_modules.diagnosis.guides import diagnose_guides
 from lightning_modules.diagnosis.measuring import Diagnosis, Probe
 
 FORMAT = 1
@@ -30,7 +31,9 @@ def diagnose(
     `data` is where the run's dataset now lies. Without it, the `run` folder or else the checkpoint says.
     """
     if is_export(model.path):
-        raise ExperimentError(f"{model.path} is an export, which leaves out the guides. Diagnose its run.")
+        raise ExperimentError(
+            f"{model.path} is an export, which leaves out what only training needs. Diagnose its run."
+        )
     module = model.module
     path = dataset_for([model], run or model.path, data).path
     splits, vocabulary = model.datamodule(path), model.vocabulary
@@ -60,7 +63,11 @@ def diagnose(
     probe = Probe(_Seen(module, train, training=True), _Seen(module, val), cider)
     with torch.no_grad(), torch.random.fork_rng([] if module.device.type == "cpu" else [module.device]):
         torch.manual_seed(0)
-        return module.diagnose(probe)
+        found = module.diagnose(probe)
+        if module.guides:
+            stored = val[0].images.on(module.device)
+            found["guides"] = diagnose_guides(module.guides, module.captioner, vocabulary, probe, stored)
+        return found
 
 
 def as_json(model: TrainedModel, diagnoses: dict[str, Diagnosis]) -> dict[str, object]:

@@ -21,6 +21,7 @@ from guidecap.runs.model_sources import HUB, is_export
 from lightning_modules.arguments import sections_of
 from lightning_modules.catalogue import captioning_stages
 from lightning_modules.checkpointing import Header
+from lightning_modules.options import Named, name_and_arguments
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +52,8 @@ def export(
         )
     elif model.trained_until != "self_critical":  # The run's own reward has not shaped these weights.
         scores.signature["reward"] = "unknown" if model.config.init else "none"
+    if model.module.guides.stores:
+        log.warning("The export holds the training captions and image vectors, which its guides look up.")
     for name in model.module.training_only:
         delattr(model.module, name)
     header = replace(
@@ -70,6 +73,8 @@ def _without_paths(model: TrainedModel) -> Header:
             "To caption pictures, others need %s too, named by GUIDECAP_WEIGHTS.", extractor["weights"]
         )
     config = matching(flat_config(model.config), [*SETTINGS, "datamodule", *sections])
+    if guides := model.config.guides:
+        config["guides"] = list(map(_without_folders, guides))
     if (folder := user_path(model.config.captions.tokenizer.removeprefix(HUB))).is_absolute():
         config["captions.tokenizer"] = HUB + folder.name  # The header holds the tokenizer itself.
     for key, value in config.items():
@@ -77,3 +82,10 @@ def _without_paths(model: TrainedModel) -> Header:
             config[key] = Path(value).name
             log.warning("%s is exported as %s, to be found in the current folder.", key, config[key])
     return replace(model.header, config=config, extractor=extractor)
+
+
+def _without_folders(guide: Named) -> Named:
+    """The export holds what a guide made of its files, such as a text tower's embeddings."""
+    name, arguments = name_and_arguments(guide)
+    paths = {key: Path(each).name for key, each in arguments.items() if str(each).startswith(("/", "~"))}
+    return {name: arguments | paths} if paths else guide

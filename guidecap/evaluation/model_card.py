@@ -63,6 +63,13 @@ def _training(model: TrainedModel) -> list[str]:
         lines = [f"It has the weights that it started from, as training on {data} has not improved on them."]
     if stage and stage != model.header.stage:
         lines.append("The run's later training has not improved on it in validation.")
+    if guides := model.module.guides:
+        lines.append(f"It is guided by {', '.join(map(_code, guides.by_name))}.")
+    if guides.stores:
+        lines.append(
+            "**Its weights file holds the training captions as text**, and a feature vector of each training "
+            "image. Share it only if the dataset's terms allow that."
+        )
     if config.init:
         source = config.init if config.init.startswith(HUB) else Path(config.init).name
         lines.append(f"It started from the model {_code(source)}, which has training data of its own.")

@@ -21,6 +21,7 @@ from guidecap.evaluation.loading import TrainedModel
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.identity import code_digest, weights_digest
 from lightning_modules.decoding.search import Search
+from lightning_modules.options import name_and_arguments
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +83,8 @@ def scores_file(metrics: Sequence[Metric]) -> str | None:
 
 
 def _named_code(model: TrainedModel) -> list[str]:
-    return list(filter(None, [model.config.method, model.config.datamodule]))
+    guides = (name_and_arguments(guide)[0] for guide in model.config.guides)
+    return list(filter(None, [model.config.method, model.config.datamodule, *guides]))
 
 
 def _model_digest(model: TrainedModel) -> str:

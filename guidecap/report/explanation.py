@@ -13,6 +13,7 @@ from datamodules.collation import Example
 from datamodules.features.record import Features, grid_boxes
 from datamodules.vocabulary import END, FIRST_WORD, References
 from guidecap.evaluation.loading import TrainedModel
+from lightning_modules.diagnosis.guides import hints
 
 Caption = str | Sequence[int]  # Text, or the model's own token ids, which its text may not give back.
 
@@ -28,9 +29,11 @@ class Explanation:
     attention: np.ndarray | None  # (words, regions)
     thought_attention: np.ndarray | None  # (words, review steps)
     review_attention: np.ndarray | None  # (review steps, regions)
-    guides: dict[str, list[str]]  # A guiding vector's name -> its words, the highest first.
+    guides: dict[str, list[str]]  # For each guide or guiding vector, its words, the highest first.
     state_losses: np.ndarray | None  # (words,)
     log_probabilities: np.ndarray  # (words,)
+    gates: dict[str, np.ndarray]  # For each of `guides=[…]`, (words,).
+    retrieved: dict[str, list[str]]  # For those that look up captions, the nearest.
 
     @property
     def grid(self) -> tuple[int, int] | None:
@@ -54,7 +57,8 @@ def explain(
     module, vocabulary = model.module, model.vocabulary
     examples = [each if isinstance(each, Example) else Example(each) for each in given]
     features, tokens = [each.features for each in examples], [_ids(model, each) for each in captions]
-    images = module.preprocess(model.collator.images(examples).on(module.device))
+    stored = model.collator.images(examples).on(module.device)
+    images, suggested = module.preprocess(stored), hints(module.guides, stored, vocabulary, TOP_WORDS)
     reading = module.captioner(images)
     trace = reading.run(_packed(model, [[own] for own in tokens]))
     lengths = trace.captions.lengths[:, 0].tolist()
@@ -72,6 +76,11 @@ def explain(
         batch = Batch(torch.arange(len(features)), images, human, len(features), len(features))
         losses = module.word_losses(batch, reading, trace)
 
+    gates = (
+        trace.captions.unpack(reading.gate_values(trace))[:, 0].cpu().numpy()
+        if module.guides
+        else np.empty(0)
+    )
     rankings = {
         name: vector.argsort(dim=1, descending=True)[:, :TOP_WORDS].tolist()
         for name, vector in module.guide_words(reading).items()
@@ -85,7 +94,10 @@ def explain(
             review_attention=_part(reviews, row, slice(None), slice(len(image.regions))),
             guides={
                 name: [vocabulary.label(FIRST_WORD + at) for at in top[row]] for name, top in rankings.items()
-            },
+            }
+            | suggested[row].words,
+            gates={name: gates[row, :length, at] for at, name in enumerate(module.guides.by_name)},
+            retrieved=suggested[row].retrieved,
             state_losses=_part(losses, row, 0, slice(length)),
             log_probabilities=chosen[row, 0, :length].cpu().numpy(),
         )

@@ -121,6 +121,9 @@ def _explanations(run: ComparedInput, dataset: Dataset, captions: dict[str, str]
 
 def _for_page(found: "Explanation", pictured: bool) -> dict[str, Any]:
     values: dict[str, Any] = {"words": found.words, "guides": list(found.guides.items())}
+    if found.gates:
+        values["gates"] = [(name, _rounded(each)) for name, each in found.gates.items()]
+        values["retrieved"] = list(found.retrieved.items())
     if found.state_losses is not None:
         values["stateLosses"] = _rounded(found.state_losses)
     if found.attention is None:

@@ -19,7 +19,7 @@ from guidecap.runs.versioned_json import read_versioned, typed_record
 from lightning_modules.arguments import from_plain
 from lightning_modules.catalogue import METHODS
 from lightning_modules.checkpointing import Header
-from lightning_modules.options import DataShape
+from lightning_modules.options import DataShape, name_and_arguments
 
 FORMAT_VERSION = 3  # 2 had the weights of frozen pretrained parts, and 1 had no `trained_on`.
 STAMP = "\n<!-- guidecap: "  # With a checksum, which tells a card that its owner has added to.
@@ -56,9 +56,11 @@ def read_export(source: Path, file: Callable[[str], Path], trust_code: bool) -> 
     method = str(header.config.get("method"))
     if method not in METHODS and ":" not in method:
         raise ExperimentError(f"{source} is a {method}, which this guidecap lacks. Upgrade it.")
-    if method not in METHODS and not trust_code:
+    built_in = checked({"guides": header.config.get("guides", [])}, str(source / EXPORT_CONFIG), "")
+    named = [method, *(name_and_arguments(guide)[0] for guide in built_in["guides"] if guide)]
+    if (code := [name for name in named if ":" in name]) and not trust_code:
         raise ExperimentError(
-            f"{source} would import and run {method}. If you trust that code, give --trust-code "
+            f"{source} would import and run {' and '.join(code)}. If you trust that code, give --trust-code "
             "(trust_code=true as a setting, or trust_code=True in Python)."
         )
     header.config = checked(header.config, str(source / EXPORT_CONFIG), method)

@@ -16,7 +16,7 @@ THEN = "+"  # between the digests of code that was edited in the course of a run
 def code_digests(config: Config) -> dict[str, str]:
     """By the setting that names the code. Built-in code has none."""
     named: dict[str, list[Named]] = {"method": [config.method], "trainer.callbacks": config.trainer.callbacks}
-    named["guides"] = config.guides
+    named |= {"guides": config.guides, "datamodule": [config.datamodule] if config.datamodule else []}
     for stage in stages_of(config)[len(borrowed_stages(config)) :]:
         named[f"{stage}.optimiser"] = [config.stage(stage).optimiser]
         if stage == "self_critical":

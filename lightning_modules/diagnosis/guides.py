@@ -11,7 +11,6 @@ from datamodules.vocabulary import FIRST_WORD, Vocabulary
 from lightning_modules.blocks.captioner import Captioner, Reading
 from lightning_modules.diagnosis.measuring import Checks, Diagnosis, Figure, Mean, Probe, measure, nll
 from lightning_modules.guides.guide_set import GuideSet
-from lightning_modules.guides.retrieval import CaptionStore
 
 TOP, RETRIEVED = 5, 3
 COMMONEST = 100  # words, whose mean gates are ranked
@@ -30,12 +29,11 @@ def hints(guides: GuideSet, stored: Images, vocabulary: Vocabulary, count: int =
     if scores is None:
         return [Hints({}, {}) for _ in stored.pooled]
     best = FIRST_WORD + scores[..., FIRST_WORD:].argsort(dim=2, descending=True)[..., :count]
-    stores = {name: each for name, each in guides.by_name.items() if isinstance(each, CaptionStore)}
-    found = {name: store.retrieved(stored, RETRIEVED) for name, store in stores.items()}
+    found = {name: store.retrieved(stored, RETRIEVED) for name, store in guides.stores.items()}
     return [
         Hints(
             {
-                name: [vocabulary.decode([token]) for token in tokens]
+                name: [vocabulary.label(token) for token in tokens]
                 for name, tokens in zip(guides.by_name, own, strict=True)
             },
             {name: captions[row] for name, captions in found.items()},
@@ -108,7 +106,7 @@ def _extremes(val: dict[str, Tensor], guide: int, vocabulary: Vocabulary) -> str
     common = FIRST_WORD + val["uses"][FIRST_WORD:].argsort(descending=True)[:COMMONEST]
     ranked = common[val["gate_by_word"][common, guide].argsort(descending=True)].tolist()
     highest, lowest = (
-        _quoted([vocabulary.decode([token]) for token in part]) for part in (ranked[:3], ranked[:-4:-1])
+        _quoted([vocabulary.label(token) for token in part]) for part in (ranked[:3], ranked[:-4:-1])
     )
     return f". Among common words, it is highest when the next is {highest}, and lowest for {lowest}"
 
@@ -116,7 +114,7 @@ def _extremes(val: dict[str, Tensor], guide: int, vocabulary: Vocabulary) -> str
 def _example(found: Hints, reading: Reading, batch: Batch, vocabulary: Vocabulary) -> list[str]:
     trace = reading.run(batch.captions)
     first = trace.captions.slot == 0
-    words = [vocabulary.decode([token]) or "<end>" for token in trace.captions.targets[first].tolist()]
+    words = [vocabulary.label(token) for token in trace.captions.targets[first].tolist()]
     sentences = []
     for name, gates in zip(found.words, reading.gate_values(trace)[first].T.tolist(), strict=True):
         looked_up = (

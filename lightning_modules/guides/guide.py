@@ -18,8 +18,6 @@ class WordGuide(nn.Module, ABC):
     Its constructor takes the arguments that `guides=[NAME: {…}]` gives it.
     """
 
-    holds_captions = False  # whether an export has to say that it contains training captions
-
     @abstractmethod
     def fit(self, train: TrainingSet) -> None:
         """Works out all that `forward` needs and keeps it by `register_buffer`, so that checkpoints hold it.
@@ -40,7 +38,8 @@ class WordGuide(nn.Module, ABC):
     def _load_from_state_dict(self, state_dict: Mapping[str, Tensor], prefix: str, *others: Any) -> None:
         """A guide's buffers take their names and sizes from the data, which a loaded model does not have."""
         for key, saved in state_dict.items():
-            if key.startswith(prefix) and "." not in (name := key.removeprefix(prefix)):
+            name = key.removeprefix(prefix)
+            if key.startswith(prefix) and "." not in name and name not in self._parameters:
                 self.register_buffer(name, saved.new_empty(saved.shape, device=self._device_of(name)))
         super()._load_from_state_dict(state_dict, prefix, *others)
 

@@ -1,14 +1,15 @@
 """The guides of one model."""
 
 from collections.abc import Sequence
-from pkgutil import resolve_name
 
 import torch
 from torch import Tensor, nn
 
+from caption_metrics.importing import import_named
 from datamodules.batch import Images
 from lightning_modules.catalogue import GUIDES
 from lightning_modules.guides.guide import WordGuide
+from lightning_modules.guides.retrieval import CaptionStore
 from lightning_modules.guides.training_set import TrainingSet
 from lightning_modules.options import Named, name_and_arguments
 
@@ -32,6 +33,11 @@ class GuideSet(nn.Module):
     def by_name(self) -> dict[str, WordGuide]:
         return {name: guide for name, guide in self.named_children() if isinstance(guide, WordGuide)}
 
+    @property
+    def stores(self) -> dict[str, CaptionStore]:
+        """Those that hold training captions."""
+        return {name: guide for name, guide in self.by_name.items() if isinstance(guide, CaptionStore)}
+
     @torch.no_grad()
     def fit(self, train: TrainingSet) -> None:
         for guide in self.by_name.values():
@@ -47,7 +53,7 @@ class GuideSet(nn.Module):
 
 
 def _build(name: str, arguments: dict) -> WordGuide:
-    kind = resolve_name(GUIDES.get(name, name))
+    kind = import_named(GUIDES.get(name, name), "guides")
     if not (isinstance(kind, type) and issubclass(kind, WordGuide)):
         raise ValueError(f"guides: {name} is not a subclass of WordGuide")
     try:

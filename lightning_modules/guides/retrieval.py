@@ -29,7 +29,6 @@ class CaptionStore(WordGuide):
     The entries' words are a sparse matrix in CSR form, and the search is exact.
     """
 
-    holds_captions = True
     mean: Tensor  # of the training images' global vectors
     images: Tensor  # (training images, pooled width), centred unit vectors
     owners: Tensor  # (entries,) each one's image

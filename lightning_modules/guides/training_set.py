@@ -65,7 +65,7 @@ class TrainingSet:
     def tokens(self) -> References:
         """The captions' token ids."""
         images = (self._dataset.images[index] for index in self._indices)
-        return self.vocabulary.encode([image.words(self.vocabulary.tokenizer) for image in images])
+        return self.vocabulary.encode_images(images)
 
     @cached_property
     def caption_words(self) -> sparse.csr_array:

@@ -27,7 +27,9 @@ class Words(WordGuide):
 
     def fit(self, train: TrainingSet) -> None:
         tower, tokens = TextTower(train, self.text_tower), range(FIRST_WORD, len(train.vocabulary))
-        words = tower.embed([f"a photo of {train.vocabulary.decode([token])}" for token in tokens]).float()
+        words = tower.embed(
+            [f"a photo of {train.vocabulary.label(token).strip()}" for token in tokens]
+        ).float()
         images = normalize(train.pooled.float() @ tower.image_projection)
         variance = ((words @ images.T.cov(correction=0)) * words).sum(dim=1, keepdim=True)
         self.register_buffer("projection", tower.image_projection)

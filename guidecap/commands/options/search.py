@@ -1,5 +1,6 @@
 """The decoding options that `evaluate` and `caption` share. One left out keeps the run's own value."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -9,6 +10,10 @@ from datamodules.limits import MAX_CAPTIONS_PER_IMAGE
 PANEL = "Decoding"
 
 Stage = Annotated[str | None, Option(help="cross_entropy or self_critical. Default: the run's last.")]
+Store = Annotated[
+    Path | None,
+    Option(metavar="DATASET", help="Have the guides look up this dataset's training captions instead."),
+]
 TrustCode = Annotated[
     bool, Option("--trust-code", help="Let an exported model import the class that it names.")
 ]

@@ -26,8 +26,13 @@ function guideWords(entry, [name, words]) {
   return html("div", { class: "aside guide" }, html("span", {}, name), words.map(chip));
 }
 
+function retrievedCaptions([name, captions]) {
+  const items = captions.map((text) => html("li", { dir: "auto" }, text));
+  return html("details", { class: "aside retrieved" }, html("summary", {}, `captions found by ${name}`), html("ul", { class: "references" }, items));
+}
+
 function readoutOf(explanation, run, at) {
-  const { words, attention, thoughts, stateLosses, blind, unplaced } = explanation;
+  const { words, attention, thoughts, stateLosses, gates, blind, unplaced } = explanation;
   const sentences = [];
   if (blind) sentences.push(`${runs[run].method} has no attention.`);
   if (attention) sentences.push(`${percent(attention.peaks[at])} of attention is on the outlined ${regionKind(explanation)}.`);
@@ -36,6 +41,7 @@ function readoutOf(explanation, run, at) {
     sentences.push(`Review step ${step} carries most (${percent(thoughts.peaks[at])}).`);
   }
   if (unplaced) sentences.push("The features have no boxes to draw attention on.");
+  if (gates) sentences.push(`Gates: ${gates.map(([name, values]) => `${name} ${values[at].toFixed(2)}`).join(", ")}.`);
   if (stateLosses) {
     const toCome = sum(stateLosses.slice(at + 1));
     sentences.push(`State loss ${stateLosses[at].toFixed(2)}, with ${toCome.toFixed(2)} still to come.`);
@@ -118,10 +124,11 @@ function entryView(entry, patterns) {
       html(
         "div",
         {},
-        explanation && (canvas || losses)
+        explanation && (canvas || losses || explanation.gates)
           ? explainedCaption(explanation, run)
           : html("div", { class: "caption", dir: "auto" }, marked(patterns(run), entry.captions[run])),
         explanation?.guides.map((guide) => guideWords(entry, guide)),
+        explanation?.retrieved?.map(retrievedCaptions),
         losses && html("div", { class: "aside states" }, `state loss (diagnostic), up to ${Math.max(...losses).toFixed(2)}`),
       ),
       score(entry, run),

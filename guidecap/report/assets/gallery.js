@@ -123,8 +123,9 @@ function key() {
     ],
     explanations.some(({ guides }) => guides.length) && [
       "Guide:",
-      "the top words of the vector that steers the decoder, in bold where a reference has them.",
+      "the top words of each guide that steers the decoder, in bold where a reference has them.",
     ],
+    explanations.some(({ gates }) => gates) && ["Gates:", "point at a word to see how strongly the decoder followed each guide there."],
     explanations.some(({ stateLosses }) => stateLosses) && [
       "State loss:",
       "the bar under a word is the distance from the state of a teacher that has read the references. " +

@@ -5,6 +5,7 @@ import csv
 import io
 import json
 import random
+import re
 import shutil
 import subprocess
 from functools import cache
@@ -283,6 +284,19 @@ def test_each_method_shows_its_own_diagnostics_and_stages(visit, runs_report, tr
         assert titles and not set("/_") & set("".join(titles))
     page.get_by_role("button", name="Attributes", exact=True).click()
     assert "mil took this stage from" in page.locator("#legend").inner_text()
+
+
+def test_a_guided_run_shows_its_words_its_retrieved_captions_and_its_gates(opened, trained):
+    entry = (
+        opened([trained("ltg-plus", "guides=[neighbours: {count: 4}, attributes]")]).locator(".entry").first
+    )
+    assert entry.locator(".guide > :first-child").all_inner_texts() == ["neighbours", "attributes"]
+    entry.get_by_text("captions found by neighbours").click()
+    assert [item.is_visible() for item in entry.locator(".retrieved li").all()] == [True] * 3
+    entry.locator(".word").first.hover()
+    assert re.search(
+        r"Gates: neighbours -?0\.\d\d, attributes -?0\.\d\d", entry.locator(".readout").inner_text()
+    )
 
 
 def test_only_the_settings_that_differ_between_the_chosen_two_are_shown(visit, runs_report):
