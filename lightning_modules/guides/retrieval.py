@@ -2,7 +2,8 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from scipy import sparse
@@ -45,7 +46,7 @@ class CaptionStore(WordGuide):
         super().__init__()
         if not isinstance(count, int) or count < 1:
             raise ValueError(f"count must be a whole number from 1, not {count!r}")
-        self.count = count
+        self.count, self.searched = count, False
 
     @abstractmethod
     def stock(self, train: TrainingSet) -> None:
@@ -58,6 +59,7 @@ class CaptionStore(WordGuide):
     def keep(
         self, train: TrainingSet, owners: Tensor, words: sparse.csr_array, texts: Sequence[Sequence[str]]
     ) -> None:
+        self.searched = False
         self.register_buffer("mean", train.pooled.mean(dim=0, dtype=torch.float32))
         self.register_buffer("images", centred(train.pooled, self.mean))
         self.register_buffer("owners", owners)
@@ -77,9 +79,10 @@ class CaptionStore(WordGuide):
         inputs = type(self).__name__, self.count, COPY, searched, self.owners, train.identities
         for name, found in cached(lambda: self._search_all(train), "nearest", *inputs).items():
             self.register_buffer(name, found, persistent=False)
+        self.searched = True
 
     def forward(self, images: Images, positions: Tensor | None = None) -> Tensor:
-        if positions is None:
+        if positions is None or not self.searched:
             cosines, entries = self.search(images.pooled)
         else:
             cosines, entries = self.nearest_cosines[positions], self.nearest_entries[positions]
@@ -107,6 +110,11 @@ class CaptionStore(WordGuide):
             [texts[entry][0] for cosine, entry in zip(*row, strict=True) if cosine > LEFT_OUT][:count]
             for row in zip(*(part.tolist() for part in self.search(images.pooled)), strict=True)
         ]
+
+    def _load_from_state_dict(self, state_dict: Mapping[str, Tensor], prefix: str, *others: Any) -> None:
+        if self.searched and (loaded := state_dict.get(f"{prefix}images")) is not None:
+            self.searched = loaded.cpu().equal(self.images.cpu())  # Or the places found are another store's.
+        super()._load_from_state_dict(state_dict, prefix, *others)
 
     def _search_all(self, train: TrainingSet) -> dict[str, Tensor]:
         device, found = best_device(), []

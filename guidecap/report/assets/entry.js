@@ -27,8 +27,8 @@ function guideWords(entry, [name, words]) {
 }
 
 function retrievedCaptions([name, captions]) {
-  const items = captions.map((text) => html("li", { dir: "auto" }, text));
-  return html("details", { class: "aside retrieved" }, html("summary", {}, `captions found by ${name}`), html("ul", { class: "references" }, items));
+  const quote = (text) => html("q", { dir: "auto" }, text);
+  return html("div", { class: "aside retrieved" }, html("span", {}, `${name} found`), captions.map(quote));
 }
 
 function readoutOf(explanation, run, at) {

@@ -291,8 +291,8 @@ def test_a_guided_run_shows_its_words_its_retrieved_captions_and_its_gates(opene
         opened([trained("ltg-plus", "guides=[neighbours: {count: 4}, attributes]")]).locator(".entry").first
     )
     assert entry.locator(".guide > :first-child").all_inner_texts() == ["neighbours", "attributes"]
-    entry.get_by_text("captions found by neighbours").click()
-    assert [item.is_visible() for item in entry.locator(".retrieved li").all()] == [True] * 3
+    assert "neighbours found" in entry.locator(".retrieved").inner_text()
+    assert entry.locator(".retrieved q").count() == 3
     entry.locator(".word").first.hover()
     assert re.search(
         r"Gates: neighbours -?0\.\d\d, attributes -?0\.\d\d", entry.locator(".readout").inner_text()
