@@ -12,13 +12,14 @@ from tempfile import TemporaryDirectory
 
 import timm
 
+from benchmarks.guides import RandomTower
 from datamodules.downloads.catalogue import CATALOGUE
 from datamodules.features import extractors
 from datamodules.features.pixels import PixelExtractor
 
 
 def weightless_backbones(monkeypatch):
-    """Every backbone gives pixels, after its options and any timm name have been checked."""
+    """Every backbone gives pixels, once its options and name have been checked. Text towers are random."""
 
     def build(description):
         if description["kind"] == "timm":
@@ -26,6 +27,7 @@ def weightless_backbones(monkeypatch):
         return PixelExtractor(description)
 
     monkeypatch.setattr(extractors, "_build", build)
+    monkeypatch.setattr("lightning_modules.guides.words.TextTower", RandomTower)
 
 
 @contextmanager

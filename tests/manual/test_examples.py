@@ -34,6 +34,7 @@ BEFORE = {
     ],
     "diagnosis.md": [dataset("coco"), run("fc-hsg")],
     "evaluation.md": [dataset("coco"), run("updown-hsg")],
+    "guides.md": [dataset("siglip"), dataset("other"), dataset("mine")],
     "ltg.md": ["guidecap download coco coco"],
     "report.md": [dataset("coco"), run("updown"), run("updown-hsg")],
     "training.md": [dataset("coco"), dataset("flickr8k")],
