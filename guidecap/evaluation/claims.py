@@ -22,7 +22,7 @@ def lead_in_words(leads: Sequence[Pair], key: str, title: str) -> list[str]:
             return "all the others"
         return named(pairs) if len(pairs) <= MOST_NAMED else f"{len(pairs)} others"
 
-    best, apart = leads[0].system, [pair for pair in leads if pair.told_apart(key)]
+    best, apart = leads[0].system, [pair for pair in leads if pair.significant(key)]
     claims = []
     if beaten := [pair for pair in apart if pair.compares is Scope.METHODS]:
         claims.append(f"beats {briefly(beaten)} by more than noise")
@@ -32,8 +32,10 @@ def lead_in_words(leads: Sequence[Pair], key: str, title: str) -> list[str]:
     if all(pair.compares is not Scope.METHODS for pair in leads):
         two = len(best.runs) + sum(len(pair.against.runs) for pair in leads) == 2
         opening = f"Of these {'two ' * two}runs, {opening}"
-    rivals = [pair for pair in leads if not pair.told_apart(key)]
-    ending = f"but cannot be told from {named(rivals, 'or')}" if rivals else f"and {claims.pop(0)}"
+    rivals = [pair for pair in leads if not pair.significant(key)]
+    ending = (
+        f"but is not significantly different from {named(rivals, 'or')}" if rivals else f"and {claims.pop(0)}"
+    )
     return [f"{opening}, {ending}.", *(f"It {claim}." for claim in claims)]
 
 

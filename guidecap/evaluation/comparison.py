@@ -65,7 +65,7 @@ class Comparison:
     @property
     def rivals(self) -> list[System]:
         """The systems that are not significantly different from the best."""
-        return [pair.against for pair in self.leads if not pair.told_apart(self.deciding)]
+        return [pair.against for pair in self.leads if not pair.significant(self.deciding)]
 
     @property
     def verdict(self) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from caption_metrics.errors import name_some
 from guidecap.errors import ExperimentError
-from guidecap.evaluation.compared_runs import ComparedInput
+from guidecap.evaluation.compared_runs import ComparedRun
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ SEPARATORS = "-_./=, "
 SEED_WORD = re.compile(rf"(seed|(?<![^\W_])s)?[{SEPARATORS}]*$", re.IGNORECASE)
 
 
-def check_comparable(first: ComparedInput, other: ComparedInput) -> None:
+def check_comparable(first: ComparedRun, other: ComparedRun) -> None:
     ours, theirs = first.scores.signature, other.scores.signature
     if ours.get("candidates") != theirs.get("candidates"):
         raise ExperimentError(
@@ -41,8 +41,8 @@ def check_comparable(first: ComparedInput, other: ComparedInput) -> None:
     )
 
 
-def group_seeds(runs: Sequence[ComparedInput]) -> list[list[ComparedInput]]:
-    groups: list[list[ComparedInput]] = []
+def group_seeds(runs: Sequence[ComparedRun]) -> list[list[ComparedRun]]:
+    groups: list[list[ComparedRun]] = []
     for run in runs:
         group = next((group for group in groups if _same_system(group[0], run)), None)
         if group and (twin := next((other for other in group if _same_seed(other, run)), None)):
@@ -63,32 +63,32 @@ def group_seeds(runs: Sequence[ComparedInput]) -> list[list[ComparedInput]]:
     return groups
 
 
-def shared_stages(group: Sequence[ComparedInput]) -> list[str]:
+def shared_stages(group: Sequence[ComparedRun]) -> list[str]:
     """The stages, and `init`, that some of these seeds have in common."""
     return sorted(
         {stage for one, other in combinations(group, 2) for stage in one.lineage.shared_with(other.lineage)}
     )
 
 
-def _identity(run: ComparedInput) -> dict[str, Any]:
+def _identity(run: ComparedRun) -> dict[str, Any]:
     """Its settings, without the path of a source whose content is known."""
     settings = run.settings or {}
     return {key: value for key, value in settings.items() if key != "init" or "init_digest" not in settings}
 
 
-def _same_system(first: ComparedInput, other: ComparedInput) -> bool:
+def _same_system(first: ComparedRun, other: ComparedRun) -> bool:
     if first.source.name or other.source.name:
         return first.source.name == other.source.name
     return None not in (first.settings, other.settings) and _identity(first) == _identity(other)
 
 
-def _same_seed(first: ComparedInput, other: ComparedInput) -> bool:
+def _same_seed(first: ComparedRun, other: ComparedRun) -> bool:
     if first.seed is None:
         return first.predictions == other.predictions
     return (first.seed, _identity(first)) == (other.seed, _identity(other))
 
 
-def system_names(groups: Sequence[Sequence[ComparedInput]]) -> list[str]:
+def system_names(groups: Sequence[Sequence[ComparedRun]]) -> list[str]:
     """Paths without the folder that they all share. Seeds get what their paths have in common."""
     shared = Path(
         os.path.commonpath([run.source.path.absolute().parent for group in groups for run in group])
@@ -118,7 +118,7 @@ def _common_part(paths: Sequence[str]) -> str:
     return (stem + "".join(end)).strip(SEPARATORS)
 
 
-def differing_settings(groups: Sequence[Sequence[ComparedInput]]) -> list[dict[str, Any] | None]:
+def differing_settings(groups: Sequence[Sequence[ComparedRun]]) -> list[dict[str, Any] | None]:
     """Of every run: where those under one name disagree, the value lists what each has."""
     known = [[run.settings for run in group if run.settings is not None] for group in groups]
     every = [settings.items() for group in known for settings in group]

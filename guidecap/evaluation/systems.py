@@ -5,7 +5,7 @@ from typing import Any
 
 from caption_metrics import significance
 from caption_metrics.significance import Difference, Estimate, Scope
-from guidecap.evaluation.compared_runs import ComparedInput
+from guidecap.evaluation.compared_runs import ComparedRun
 from guidecap.evaluation.grouping import shared_stages
 
 
@@ -14,7 +14,7 @@ class System:
     """Runs that differ only in their seed."""
 
     name: str
-    runs: list[ComparedInput]
+    runs: list[ComparedRun]
     scores: dict[str, Estimate]  # By pycocoevalcap's keys, on its scale.
     differences: dict[str, Difference]  # From the first system, for which it is empty.
     settings: dict[str, Any] | None  # Only those on which the systems disagree. None for results files.
@@ -41,5 +41,5 @@ class Pair:
     def compares(self) -> Scope:
         return next(iter(self.differences.values())).compares
 
-    def told_apart(self, key: str) -> bool:
+    def significant(self, key: str) -> bool:
         return self.holm[key] < 1 - significance.LEVEL

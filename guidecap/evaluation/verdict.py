@@ -40,7 +40,7 @@ def meaning(comparison: Comparison) -> list[str]:
     images = len(next(iter(comparison.best.runs[0].scores.per_image.values())))
     if images < FEWEST_IMAGES:
         sentences.append(
-            f"With {images} images the intervals are too narrow, and no lead can be told from noise."
+            f"With {images} images the intervals are too narrow, and no difference is called significant."
         )
     # Systems that write the same captions have no margin, and say nothing about the others'.
     elif margins := [100 * gap.margin for gap in gaps if gap.margin]:
@@ -84,7 +84,7 @@ def pairs_table(comparison: Comparison) -> Table:
             pair.against.name,
             _ranged(pair.differences[key], "+"),
             p_text(pair.differences[key].p_value),
-            p_text(pair.holm[key]) + "*" * pair.told_apart(key),
+            p_text(pair.holm[key]) + "*" * pair.significant(key),
             *[pair.compares.value] * mixed,
         ]
         for pair in comparison.pairs

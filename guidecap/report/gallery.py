@@ -14,7 +14,7 @@ import numpy as np
 from datamodules.captions.records import CaptionedImage
 from datamodules.dataset import Dataset
 from datamodules.io.progress import track
-from guidecap.evaluation.compared_runs import ComparedInput
+from guidecap.evaluation.compared_runs import ComparedRun
 from guidecap.evaluation.comparison import Comparison
 from guidecap.evaluation.systems import System
 from guidecap.report.thumbnails import thumbnails
@@ -99,7 +99,7 @@ def _images_folder(datasets: Sequence[Dataset]) -> Path | None:
     return folder
 
 
-def _explanations(run: ComparedInput, dataset: Dataset, captions: dict[str, str]) -> Iterator["Explanation"]:
+def _explanations(run: ComparedRun, dataset: Dataset, captions: dict[str, str]) -> Iterator["Explanation"]:
     # These import torch, which results files do not need.
     from guidecap.evaluation.loading import load_model
     from guidecap.report.explanation import explain

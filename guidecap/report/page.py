@@ -12,14 +12,13 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from caption_metrics.catalogue import Metrics, load_metrics
 from caption_metrics.tables import p_text
-from datamodules.io.atomic import atomic_file
 from guidecap.errors import ExperimentError
 from guidecap.evaluation import verdict
 from guidecap.evaluation.comparison import QUICK_METRICS, Comparison, compare
+from guidecap.outputs import check_replaceable, stamped, write_output
 from guidecap.report.curves import first_stage, stage_curves
 from guidecap.report.diagnoses import diagnoses
 from guidecap.report.gallery import gallery
-from guidecap.report.replacing import MARK, check_replaceable
 from guidecap.report.scores import scores_content
 
 log = logging.getLogger(__name__)
@@ -66,9 +65,8 @@ def write_report(
     page = _render(
         title or "Caption report", comparison, diagnoses(systems, data) if diagnosis else {}, content
     )
-    with atomic_file(out) as file:
-        # A name that is not valid Unicode, as a folder's can be, costs only its own odd letters.
-        file.write(page.encode(errors="replace"))
+    # A name that is not valid Unicode, as a folder's can be, costs only its own odd letters.
+    write_output(out, stamped(page.encode(errors="replace")))
     log.info(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB).")
 
 
@@ -82,7 +80,7 @@ def _render(title: str, comparison: Comparison, diagnosed: Mapping[int, Any], co
     ends = [0, *(-end for gap in gaps for end in gap.interval)]
     return pages.get_template("page.html").render(
         title=title,
-        mark=f"{MARK} {version('guidecap')}",
+        mark=f"Made by guidecap {version('guidecap')}",
         comparison=comparison,
         systems=comparison.systems,
         verdict=comparison.verdict,

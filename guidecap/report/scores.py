@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from guidecap.evaluation.compared_runs import ComparedInput
+from guidecap.evaluation.compared_runs import ComparedRun
 from guidecap.evaluation.comparison import Comparison
 from guidecap.evaluation.systems import System
 from guidecap.evaluation.verdict import formatted
@@ -41,7 +41,7 @@ def scores_content(comparison: Comparison) -> dict[str, Any]:
                     "interval": [100 * end for end in pair.differences[key].interval],
                     "p": pair.differences[key].p_value,
                     "holm": pair.holm[key],
-                    "apart": pair.told_apart(key),
+                    "apart": pair.significant(key),
                 }
                 for key in keys
             ],
@@ -68,7 +68,7 @@ def scores_content(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def _provenance(run: ComparedInput) -> dict[str, Any]:
+def _provenance(run: ComparedRun) -> dict[str, Any]:
     """The stage that last changed the scored weights, and sentences on what the scores hide."""
     signature, stage = run.scores.signature, run.stage
     notes = [text.format(signature[key]) for key, text in SIGNATURE_NOTES.items() if signature.get(key)]
@@ -95,7 +95,7 @@ def _run_labels(system: System) -> list[str]:
     return [f"seed {run.seed}" if by_seed else str(run.source) for run in system.runs]
 
 
-def _settings(run: ComparedInput) -> dict[str, str] | None:
+def _settings(run: ComparedRun) -> dict[str, str] | None:
     if run.settings is None:
         return None
     # A setting that is None reads the same as one that was never recorded.

@@ -52,10 +52,10 @@ def test_the_table_says_what_one_run_cannot_show(compare):
 THREE = ("right1.json", "right11.json", "right12.json")
 
 
-def test_the_best_is_named_with_those_that_it_cannot_be_told_from(compare):
+def test_the_best_is_named_with_those_that_are_not_significantly_different(compare):
     assert " ".join(compare(*THREE).out.split()).startswith(
         "Of these runs, right12.json has the best CIDEr (1000.0), "
-        "but cannot be told from right11.json (916.7). "
+        "but is not significantly different from right11.json (916.7). "
         "It leads right1.json (83.3) by more than the choice of images explains. "
         "With one run of each, this cannot judge the methods"
     )

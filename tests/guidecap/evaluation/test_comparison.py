@@ -147,7 +147,7 @@ def test_winning_on_all_of_a_few_images_proves_nothing(images, enough):
     found = compare_scored([run("a", 0, references=few), run("b", images, references=few)])
     gap = found.pairs[0].differences["CIDEr"]
     assert ("leads" in verdict(found)) == gap.significant == enough
-    assert enough or (gap.p_value == 2 / 2**images and "no lead can be told" in " ".join(meaning(found)))
+    assert enough or (gap.p_value == 2 / 2**images and "called significant" in " ".join(meaning(found)))
 
 
 def test_only_metrics_that_all_have_are_compared():
