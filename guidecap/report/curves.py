@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from guidecap.evaluation.compared_runs import ComparedInput
+from guidecap.evaluation.compared_runs import ComparedRun
 from guidecap.report.thinning import MetricsRow, thinned
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.metrics_file import PLACE, read_metrics
@@ -28,7 +28,7 @@ LAST = {
 _SPELLINGS = {"train": "training term:", "val": "validation", "cider": "CIDEr ×100", "nll": "NLL", "kl": "KL"}
 
 
-def stage_curves(runs: Sequence[ComparedInput]) -> list[dict[str, Any]]:
+def stage_curves(runs: Sequence[ComparedRun]) -> list[dict[str, Any]]:
     """For each stage, a chart for each metric, with a line for each run that logged it."""
     rows: dict[str, dict[str, dict[int, list[MetricsRow]]]] = defaultdict(lambda: defaultdict(dict))
     borrowed: dict[str, list] = defaultdict(list)

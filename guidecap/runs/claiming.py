@@ -72,7 +72,8 @@ def record_launch(
     """Only for the holder of the folder's lock. `digests` are of this launch's data, sources and code."""
     remove_partial_files(folder.path)
     old = folder.record() if RunFolder.holds_run(folder.path) else None
-    launch = describe_launch() | {"until": config.until}
+    launch = describe_launch()
+    launch["until"] = config.until
     if old and (before := old.launches[-1]["code"])["digest"] != launch["code"]["digest"]:
         log.warning(
             "The code has changed since this run was last started, from %s to %s.",
