@@ -41,7 +41,7 @@ class Checked:
     """
 
     def __post_init__(self) -> None:
-        for name, hint, default in _checked_fields(self.__class__):
+        for name, hint, default in _checked_fields(type(self)):  # type: ignore[arg-type]
             if (value := getattr(self, name)) is not default:
                 check(name, value, hint)
 

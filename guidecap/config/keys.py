@@ -102,7 +102,7 @@ def build_config(values: Flat, given: Iterable[str] = ()) -> Config:
     """Keys that are left out take their defaults."""
     method = values.get("method", "")
     defaults = {name: key.default for name, key in keys_of(method).items() if key.default is not MISSING}
-    sections = nest(defaults | values) | {"given": frozenset(given)}
+    sections = nest(defaults | values | {"given": frozenset(given)})
     for name, kind in get_type_hints(config_class(method)).items():
         if is_dataclass(kind):
             sections[name] = build_section(kind, sections.get(name, {}), f"{name}.")
