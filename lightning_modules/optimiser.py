@@ -2,12 +2,12 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from pkgutil import resolve_name
 from typing import Any
 
 import torch
 from torch import nn
 
+from caption_metrics.importing import import_named
 from lightning_modules.options import OPTIMISERS, Optimisation, name_and_arguments
 
 
@@ -22,7 +22,7 @@ def build_optimiser(
     `rates` are multiples of the learning rate. Each gets a group, and the highest comes first.
     """
     name, arguments = name_and_arguments(options.optimiser)
-    kind = getattr(torch.optim, OPTIMISERS[name]) if name in OPTIMISERS else resolve_name(name)
+    kind = getattr(torch.optim, OPTIMISERS[name]) if name in OPTIMISERS else import_named(name, "optimiser")
     usual: dict[str, Any] = {"lr": options.learning_rate}
     if options.weight_decay or "weight_decay" in inspect.signature(kind).parameters:
         usual["weight_decay"] = options.weight_decay

@@ -1,8 +1,11 @@
 """Methods such as a user writes, with frozen, pretrained and added parts."""
 
+from pathlib import Path
+from string import ascii_lowercase
+
 import torch
 from torch import nn
-from transformers import AutoModel, BertConfig, BertModel
+from transformers import AutoModel, BertConfig, BertModel, BertTokenizer
 
 from lightning_modules.base import CaptioningModule, Stage, Term
 from lightning_modules.fc import Fc, fc
@@ -12,12 +15,19 @@ WIDTH = 8
 
 
 def save_encoder(folder, seed=0, pooler=True):
-    sizes = {"hidden_size": WIDTH, "intermediate_size": WIDTH, "max_position_embeddings": 16}
+    sizes = {"hidden_size": WIDTH, "intermediate_size": WIDTH, "max_position_embeddings": 64}
     config = BertConfig(vocab_size=200, num_hidden_layers=2, num_attention_heads=2, **sizes)
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         BertModel(config, add_pooling_layer=pooler).save_pretrained(folder)
     return str(folder)
+
+
+def save_tokenizer(folder):
+    """One that spells every word."""
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *ascii_lowercase]
+    Path(folder, "vocab.txt").write_text("\n".join([*pieces, *(f"##{each}" for each in ascii_lowercase)]))
+    BertTokenizer.from_pretrained(folder, model_max_length=64).save_pretrained(folder)
 
 
 class Headed(Fc):

@@ -33,12 +33,16 @@ def users_folder(tmp_path, monkeypatch):
         ("method=focused:LateAttentionDecoder", "not a subclass of CaptioningModule"),
         ("options.focus=sharp", "options.focus must be a number"),
         ("method=staged:Staged", "cannot have a stage called 'search'"),
+        ("method=staged:Taught", "option `teacher` would be handed"),
         ("self_critical.reward=rewards:missing", "cannot be imported"),
         ("self_critical.samples=1", "at least 2 for Hidden State Guidance"),
     ],
 )
 def test_a_mistake_in_a_users_method_gets_one_message(setting, message):
-    Path("staged.py").write_text("import focused\nclass Staged(focused.Focused): stages = ('search',)")
+    Path("staged.py").write_text(
+        "import focused\nclass Staged(focused.Focused): stages = ('search',)\n"
+        "class Taught(focused.Focused):\n    def __init__(self, shape, model, hsg, teacher='gpt2'): ..."
+    )
     with pytest.raises(ExperimentError, match=message):
         resolve("focused.yaml", [setting])
 

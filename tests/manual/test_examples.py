@@ -87,6 +87,8 @@ def test_a_reader_can_follow_the_page(page, readers_folder, guidecap, capfd):
     for line in BEFORE.get(page, ()):
         reader.shell(line)
     save_files(page)
+    if page == "adding-a-method.md":
+        save_a_methods_inputs()
     for block in blocks(page):
         if block.file:
             others = "".join(each.text for each in blocks(page) if each != block)
@@ -121,7 +123,20 @@ def logged(run, *names):
     return next([float(row[name]) for name in names] for row in rows if all(row[name] for name in names))
 
 
+def save_a_methods_inputs():
+    """Weighted captions, and a tiny text encoder in a folder that has the real one's name."""
+    from tests.lightning_modules.own_parts import save_encoder, save_tokenizer
+
+    save_tokenizer(save_encoder("sentence-transformers/all-MiniLM-L6-v2"))
+    header, *rows = Path("captions.csv").read_text().splitlines()
+    weighted = (f"{row},{place % 3 / 2}" for place, row in enumerate(rows))
+    Path("rated.csv").write_text("\n".join([f"{header},weight", *weighted]))
+
+
 def after_adding_a_method(reader):
+    loss, words, alignment = logged("aligned", "train/loss", "train/words", "train/alignment")
+    assert 0 < alignment < 2 and loss == pytest.approx(words + alignment, rel=1e-4)
+    assert logged("measured", "train/error")[0] > 0
     loss, words, states, spread = logged(
         "focused", "train/loss", "train/words", "train/states", "train/spread"
     )

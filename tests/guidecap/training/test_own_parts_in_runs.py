@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 pytest.importorskip("transformers")
 
+from datamodules.karpathy import KarpathyDataModule
 from guidecap import load
 from guidecap.config.methods import build_module
 from guidecap.config.recipes import resolve
@@ -94,3 +95,24 @@ def test_a_checkpoint_leaves_out_what_only_later_stages_train(trained):
         assert list(part(weights(path), "captioner")) == ["captioner.untrained:"]
     early = LtgReviewNet.load_from_checkpoint(run.best("attributes"))
     assert_close(early.attributes.state_dict(), load(run.path).module.attributes.state_dict(), rtol=0, atol=0)
+    assert not list(run.path.rglob("previous.ckpt"))
+
+
+def test_a_borrowed_stage_is_as_small_and_gives_the_same_model(trained):
+    source = RunFolder(trained("ltg-review-net"))
+    run = RunFolder(trained("ltg-review-net", f"attributes.source={source.path}"))
+    for stage in ("attributes", "cross_entropy"):
+        assert_close(weights(run.best(stage)), weights(source.best(stage)), rtol=0, atol=0)
+
+
+def test_a_stage_that_trains_none_of_the_captioner_is_judged_by_its_own_loss(trained):
+    run = RunFolder(trained("fc", f"method={METHODS}:Probed"))
+    assert run.summary("probe").monitor == "val/loss"
+    assert list(part(weights(run.best("cross_entropy")), "probe")) == ["probe.untrained:"]
+    module = load(run.path).module
+    data = KarpathyDataModule(module.origin.path, vocabulary=module.origin.vocabulary)
+    (batch,) = data.val_dataloader()
+    error = module.length_error(batch._replace(images=module.preprocess(batch.images)))["error"].value
+    assert run.summary("probe").best == pytest.approx(error.item())
+    before, after = (load(run.path, stage=stage).module.captioner for stage in ("cross_entropy", "probe"))
+    assert_close(before.state_dict(), after.state_dict(), rtol=0, atol=0)
