@@ -1,6 +1,5 @@
 """An exported model: a folder, or a Hugging Face repository, that holds no code and no local path."""
 
-import zlib
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,10 +9,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from datamodules.io.atomic import atomic_file, write_json, write_text
+from datamodules.io.atomic import atomic_file, write_json
 from datamodules.trained_pictures import TrainedPictures
 from guidecap.config.keys import checked
 from guidecap.errors import ExperimentError
+from guidecap.outputs import check_replaceable, stamped, write_output
 from guidecap.runs.export_layout import CARD, EXPORT_CONFIG, WEIGHTS
 from guidecap.runs.versioned_json import read_versioned, typed_record
 from lightning_modules.arguments import from_plain
@@ -22,20 +22,12 @@ from lightning_modules.checkpointing import Header
 from lightning_modules.options import DataShape, name_and_arguments
 
 FORMAT_VERSION = 3  # 2 had the weights of frozen pretrained parts, and 1 had no `trained_on`.
-STAMP = "\n<!-- guidecap: "  # With a checksum, which tells a card that its owner has added to.
 
 
 def check_destination(folder: Path) -> None:
     if folder.is_file() or (not (folder / EXPORT_CONFIG).is_file() and any(folder.glob("[!.]*"))):
         raise ExperimentError(f"{folder} already holds other files. Choose a new or empty folder.")
-    if (folder / CARD).exists():
-        text = (folder / CARD).read_text("utf-8", errors="replace")
-        if text != _stamped(text.rpartition(STAMP)[0]):
-            raise ExperimentError(f"{folder / CARD} has been edited. Move it, or choose another folder.")
-
-
-def _stamped(card: str) -> str:
-    return f"{card}{STAMP}{zlib.crc32(card.encode()):08x} -->\n"
+    check_replaceable(folder / CARD, "folder")
 
 
 def write_export(folder: Path, header: Header, weights: dict[str, Tensor], card: str) -> None:
@@ -47,7 +39,7 @@ def write_export(folder: Path, header: Header, weights: dict[str, Tensor], card:
     write_json(folder / EXPORT_CONFIG, asdict(replace(header, format_version=FORMAT_VERSION)))
     with atomic_file(folder / WEIGHTS) as file:
         file.write(save({name: tensor.cpu().contiguous().clone() for name, tensor in weights.items()}))
-    write_text(folder / CARD, _stamped(card))
+    write_output(folder / CARD, stamped(card.encode()))
 
 
 def read_export(source: Path, file: Callable[[str], Path], trust_code: bool) -> tuple[Header, dict[str, Any]]:
