@@ -65,9 +65,8 @@ class Header:
     @property
     def origin(self) -> Origin:
         path, min_count = self.config.get("data", ""), self.config["captions.min_count"]
-        features, tokenizer = (self.fingerprint, self.extractor), self.config["captions.tokenizer"]
-        later = self.trained_on, tokenizer, self.tokenizer_json, self.image_fields
-        return Origin(path, min_count, self.words, *features, *later)
+        later = self.trained_on, self.config["captions.tokenizer"], self.tokenizer_json, self.image_fields
+        return Origin(path, min_count, self.words, self.fingerprint, self.extractor, *later)
 
 
 class SelfContainedModule(LightningModule, metaclass=KeepsHyperParameters):

@@ -30,6 +30,11 @@ class FittedModule(StagedModule):
         self._has_started = False
         self._learning_heads: list[nn.Parameter] = []
 
+    @property
+    def continues_a_captioner(self) -> bool:
+        first = self.stage == captioning_stages(self.stages)[0]
+        return self.is_captioning and (not first or self.stage in self.inherited)
+
     def start_stage(
         self, stage: str, optimisation: Optimisation | None = None, forcing: TeacherForcing | None = None
     ) -> None:

@@ -114,11 +114,6 @@ class StagedModule(SelfContainedModule):
         return self.stage in captioning_stages(self.stages) and (some or "captioner" in parts)
 
     @property
-    def continues_a_captioner(self) -> bool:
-        first = self.stage == captioning_stages(self.stages)[0]
-        return self.is_captioning and (not first or self.stage in self.inherited)
-
-    @property
     def monitor(self) -> tuple[str, str]:
         """The logged value that picks this stage's best checkpoint, and whether its max or min is best."""
         usual = ("val/cider", "max") if self.is_captioning else ("val/loss", "min")

@@ -55,7 +55,7 @@ def without_pretrained(
 def reloaded(weights: Weights, module: nn.Module) -> dict[str, Tensor]:
     """The module's own pretrained tensors that `weights` leave out. It refuses any that have changed."""
     stored = {key.partition(PRETRAINED)[0]: key for key in weights if PRETRAINED in key}
-    found = {}
+    found: dict[str, Tensor] = {}
     for path, source, tensors in pretrained_tensors(module) if stored else ():
         if placeholder := stored.get(path):
             expected = set(weights[placeholder].tolist())
