@@ -139,3 +139,21 @@ def test_groups_give_different_captions_that_all_begin_with_the_prefix(guidecap,
     assert len({tuple(row["caption"].split()[:3]) for row in rows}) == 3
     refused = guidecap("caption", run, pictures[0], "--prefix", "a zebra")
     assert refused.code == 1 and "does not know: zebra" in refused.err
+
+
+def test_skip_bad_warns_of_each_unreadable_file_and_captions_the_rest(guidecap, run, pictures):
+    expected = guidecap("caption", run, *pictures[1:]).out
+    pictures[0].write_bytes(b"hello")
+    done = guidecap("caption", run, pictures[0].parent, "--skip-bad")
+    assert (done.code, done.out) == (0, expected) and f"{pictures[0]} is not an image" in done.err
+    none = guidecap("caption", run, pictures[0], "--skip-bad")
+    assert (none.code, none.out) == (1, "") and "None of the images" in none.err
+
+
+def test_only_evaluate_says_unk_unless_it_is_asked_for(guidecap, trained, pictures):
+    run = trained("fc", "self_critical.epochs=0", "captions.min_count=90", "cross_entropy.learning_rate=0.05")
+    assert "<unk>" in " ".join(evaluate([run], metrics=["bleu"]).predictions.values())
+    assert "<unk>" in guidecap("caption", run, *pictures, "--allow-unknown").out
+    assert "<unk>" in load(run).caption(pictures[0], no_unknown=False)
+    done = guidecap("caption", run, *pictures)
+    assert done.code == 0 and "<unk>" not in done.out + " ".join(load(run).caption(pictures))
