@@ -24,10 +24,10 @@ class TextCider(nn.Module):
 
     spellings: Tensor  # (model's words, most tokens): each as the scorer's tokens, filled with end tokens
 
-    def __init__(self, references: Sequence[Sequence[str]], vocabulary: Vocabulary | Sequence[str]) -> None:
+    def __init__(self, references: Sequence[Sequence[str]], vocabulary: Vocabulary) -> None:
         """`references` are each image's captions in the scorer's words. `vocabulary` is the model's."""
         super().__init__()
-        self.vocabulary = vocabulary if isinstance(vocabulary, Vocabulary) else Vocabulary(vocabulary)
+        self.vocabulary = vocabulary
         if self.vocabulary.pieces:
             self.scorers = Vocabulary.from_captions(chain.from_iterable(references), min_count=1)
         else:
@@ -63,7 +63,7 @@ class CiderMetric(Metric):
     full_state_update = False
     scores: Tensor
 
-    def __init__(self, references: Sequence[Sequence[str]], vocabulary: Vocabulary | Sequence[str]) -> None:
+    def __init__(self, references: Sequence[Sequence[str]], vocabulary: Vocabulary) -> None:
         super().__init__()
         self.cider = TextCider(references, vocabulary)
         self.add_state("scores", torch.full((len(references),), UNSCORED), "max")

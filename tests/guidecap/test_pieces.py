@@ -39,8 +39,9 @@ def folder(tmp_path_factory):
         "size": "tiny",
         "wandb.mode": "disabled",
         "captions.tokenizer": save_tokenizer(folder / "tokenizer", CAPTIONS),
-        "cross_entropy": {"epochs": 12, "batch_size": 4, "learning_rate": 0.01},
+        "cross_entropy": {"epochs": 60, "batch_size": 16, "learning_rate": 0.02, "schedule": "constant"},
         "self_critical": {"epochs": 1, "batch_size": 8},
+        "trainer.check_val_every_n_epoch": 60,
     }
     api.train("updown", folder / "data", folder / "run", settings | {"until": "cross_entropy"})
     shutil.rmtree(folder / "tokenizer")
@@ -73,7 +74,7 @@ def test_validation_agrees_with_evaluate(stage):
 def test_a_text_gets_the_reward_that_a_model_of_words_would(build):
     pieces = KarpathyDataModule("data", vocabulary=api.load("run").module.origin.vocabulary)
     words = KarpathyDataModule("data", min_count=1)
-    texts = [[CAPTIONS[0], "A red sign for Gate B12", "."], [OTHERS[1], "Gate is green, is a", "A Z sign"]]
+    texts = [[CAPTIONS[0], "A red sign for Gate B12", "."], [OTHERS[1], "Gate is green, is red", "A Z sign"]]
     found = []
     for data, reward in ((pieces, DecodedReward(build, pieces)), (words, build(words.references("train")))):
         ids = References.of([list(map(data.vocabulary.ids, own)) for own in texts]).with_end()

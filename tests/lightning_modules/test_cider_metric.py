@@ -22,7 +22,7 @@ def test_it_equals_pycocoevalcap_and_counts_a_repeated_image_once():
     encoded = [vocabulary.encode([[caption]]).words.tolist() for caption in CANDIDATES]
     tokens, _ = padded([[[word if word < len(vocabulary) else UNKNOWN for word in each]] for each in encoded])
     assert (tokens[1] != END).all()  # A caption that was cut off.
-    metric = CiderMetric(REFERENCES, vocabulary.words)
+    metric = CiderMetric(REFERENCES, vocabulary)
     for positions in ([3, 1], [0], [2, 3]):
         metric.update(tokens[positions], torch.tensor(positions))
     theirs, each = Cider().compute_score(
@@ -45,7 +45,7 @@ def test_it_is_the_score_of_the_decoded_text_whatever_the_tokenizer(tokenizer):
     tokenise = TOKENIZERS[tokenizer]
     vocabulary = Vocabulary.from_captions([tokenise(each) for own in raw for each in own], min_count=1)
     tokens, _ = padded([[vocabulary.encode([[tokenise(own[0])]]).words.tolist()] for own in raw])
-    metric = CiderMetric([scorers_words(own) for own in raw], vocabulary.words)
+    metric = CiderMetric([scorers_words(own) for own in raw], vocabulary)
     metric.update(tokens, torch.arange(len(raw)))
     written = {image: vocabulary.decode(each) for image, each in enumerate(tokens[:, 0].tolist())}
     expected = score_captions(written, dict(enumerate(raw)), ["cider"]).values["CIDEr"]
