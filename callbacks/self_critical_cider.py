@@ -1,7 +1,6 @@
 """The callback that turns any method to self-critical training."""
 
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from typing import Any
 
 import torch
@@ -15,6 +14,7 @@ from datamodules.tokenizers import words
 from datamodules.vocabulary import END, References, Vocabulary
 from lightning_modules.base import CaptioningModule
 from lightning_modules.blocks.captioner import Captioner
+from lightning_modules.blocks.pretrained import copy_sharing_frozen
 from lightning_modules.decoded_words import decoded_words
 from lightning_modules.self_critical import Reward, SelfCritical
 
@@ -80,6 +80,7 @@ class SelfCriticalCider(Callback):
     ) -> None:
         self.samples, self.baseline, self.build_reward, self.kl = samples, baseline, reward, kl
         self.reference_model: Captioner | None = None
+        self._shared: set[str] = set()  # its frozen weights, which are the captioner's own
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage != "fit":
@@ -93,20 +94,22 @@ class SelfCriticalCider(Callback):
         if self.build_reward is not cider_reward:
             pl_module.reward_name = getattr(self.build_reward, "__qualname__", "own")
         if self.kl:
-            self.reference_model = (
-                deepcopy(pl_module.captioner).requires_grad_(False).to(trainer.strategy.root_device)
-            )
+            copy = copy_sharing_frozen(pl_module.captioner)
+            weights = copy.named_parameters(remove_duplicate=False)
+            self._shared = {name for name, each in weights if not each.requires_grad}
+            self.reference_model = copy.requires_grad_(False).to(trainer.strategy.root_device)
         pl_module.self_critical = SelfCritical(
             reward, self.samples, self.baseline, reference_model=self.reference_model, kl=self.kl
         )
 
     def state_dict(self) -> dict[str, Any]:
         """A resumed stage keeps the reference model that it began with."""
-        return self.reference_model.state_dict() if self.reference_model else {}
+        weights = self.reference_model.state_dict() if self.reference_model else {}
+        return {name: each for name, each in weights.items() if name not in self._shared}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self.reference_model:
-            self.reference_model.load_state_dict(state_dict)
+            self.reference_model.load_state_dict(self.reference_model.state_dict() | state_dict)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         assert isinstance(pl_module, CaptioningModule)

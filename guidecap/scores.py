@@ -17,6 +17,7 @@ from guidecap.arguments import (
     path_list,
 )
 from guidecap.errors import ExperimentError
+from guidecap.outputs import check_replaceable
 from lightning_modules.decoding.search import Search
 
 if TYPE_CHECKING:
@@ -63,14 +64,13 @@ def evaluate(
         `predictions` is required.
     """
     from caption_metrics.catalogue import load_metrics
-    from guidecap.evaluation.predictions import check_replaceable
 
     check_keywords(Search, search)
     chosen, file, models = load_metrics(metrics), optional_path(predictions), path_list(runs)
     if not models:
         raise ExperimentError("No run is named. Give a run folder or a checkpoint.")
     if file:
-        check_replaceable(file)
+        check_replaceable(file, "--predictions")
 
     from guidecap.evaluation import captioning
 

@@ -1,5 +1,6 @@
 """Captioning a split and scoring it."""
 
+import json
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -14,15 +15,15 @@ from caption_metrics.scoring import METRICS, Scores, score_captions, warn_of_few
 from datamodules.captions.records import CaptionedImage
 from datamodules.dataset import Dataset
 from datamodules.errors import DataError
-from datamodules.io.atomic import write_json
 from datamodules.io.progress import Progress
 from guidecap.errors import ExperimentError
 from guidecap.evaluation.caption_store import with_store
 from guidecap.evaluation.held_out import HeldOut, held_out
 from guidecap.evaluation.loading import TrainedModel, describe, load_model
 from guidecap.evaluation.pictures import picture_opener
-from guidecap.evaluation.predictions import as_results, check_replaceable
+from guidecap.evaluation.predictions import as_results
 from guidecap.evaluation.store import EvaluationStore, scores_file
+from guidecap.outputs import check_replaceable, write_output
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.identity import dataset_digest
 from guidecap.runs.model_sources import is_export
@@ -65,7 +66,7 @@ def evaluate(
     if split not in ("train", "val", "test"):
         raise ExperimentError(f"The split must be train, val or test, not {split!r}.")
     if predictions_file:
-        check_replaceable(predictions_file)
+        check_replaceable(predictions_file, "--predictions")
     metrics = load_metrics(metrics)
     for metric in metrics:
         metric.check()
@@ -113,7 +114,7 @@ def evaluate(
     if predictions_file:
         wanted = (search or {}).get("n_best") or 1
         written = as_results({image: texts[:wanted] for image, texts in candidates.items()})
-        write_json(predictions_file, written, indent=None)
+        write_output(predictions_file, (json.dumps(written, ensure_ascii=False) + "\n").encode())
     predictions = {image: texts[0] for image, texts in candidates.items()}
     if not metrics:
         log.info("The %d %s images have no references, so they are not scored.", len(images), split)

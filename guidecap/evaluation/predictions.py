@@ -18,8 +18,6 @@ from datamodules.captions.records import parse_id
 from datamodules.captions.separators import NONE
 from datamodules.errors import DataError
 from datamodules.io.text_files import read_text
-from datamodules.tokenizers import TOKENIZERS
-from guidecap.errors import ExperimentError
 from guidecap.evaluation.prediction_fields import OUTPUT_NAME
 
 log = logging.getLogger(__name__)
@@ -72,31 +70,6 @@ def as_results(candidates: Mapping[int | str, Sequence[str]]) -> list[dict[str, 
         for image, captions in candidates.items()
         for rank, caption in enumerate(captions, 1)
     ]
-
-
-def check_replaceable(path: Path) -> None:
-    if path.is_dir():
-        raise ExperimentError(f"--predictions {path} is a folder. Give a file name.")
-    if path.exists() and not (path.is_file() and _is_ours(path.read_bytes())):
-        raise ExperimentError(
-            f"--predictions {path} exists, and is not an earlier output of evaluate. Give another name."
-        )
-
-
-def _is_ours(content: bytes) -> bool:
-    """COCO's format allows no mark, so it must be what we write: a model's words, once for each image."""
-    candidates: dict[int | str, list[str]] = {}
-    try:
-        for entry in (entries := json.loads(content)):
-            caption = entry["caption"].replace("<unk>", "unk")
-            if all(
-                caption.replace(" ", "") != each(caption).replace(" ", "") for each in TOKENIZERS.values()
-            ):
-                return False
-            candidates.setdefault(entry["image_id"], []).append(entry["caption"])
-        return entries == as_results(candidates)
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-        return not content
 
 
 def _entries(text: str, path: Path) -> list[Any] | None:

@@ -1,5 +1,6 @@
 """One caption's attention as a figure, with a panel for each word. assets/spotlight.js draws the same."""
 
+import io
 import math
 import textwrap
 from pathlib import Path
@@ -9,12 +10,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image
 
-from datamodules.io.atomic import atomic_file
 from guidecap.errors import ExperimentError
+from guidecap.outputs import check_replaceable, write_output
 from guidecap.report.explanation import Explanation
-from guidecap.report.replacing import MARK, check_replaceable
 
-MARK_KEYS = {".png": "Software", ".pdf": "Creator", ".svg": "Creator"}
+SUFFIXES = (".png", ".pdf", ".svg")
 SIDE = 384
 DARKEST = 0.2  # The brightness of what gets no attention.
 HAZE = 0.3  # White mixed into the picture, so that light on its dark parts shows.
@@ -23,17 +23,15 @@ PANEL_INCHES = 2.0
 
 
 def check_plot_path(path: Path) -> None:
-    if path.suffix.lower() not in MARK_KEYS:
-        raise ExperimentError(f"--plot {path} must end in {' or '.join(MARK_KEYS)}.")
+    if path.suffix.lower() not in SUFFIXES:
+        raise ExperimentError(f"--plot {path} must end in {' or '.join(SUFFIXES)}.")
     check_replaceable(path.expanduser(), "--plot")
 
 
 def save_attention_plot(path: Path, picture: Image.Image, explanation: Explanation) -> None:
-    suffix = path.suffix.lower()
-    with atomic_file(path.expanduser()) as file:
-        attention_figure(picture, explanation).savefig(
-            file, format=suffix[1:], dpi=150, metadata={MARK_KEYS[suffix]: MARK}
-        )
+    figure = io.BytesIO()
+    attention_figure(picture, explanation).savefig(figure, format=path.suffix.lower()[1:], dpi=150)
+    write_output(path.expanduser(), figure.getvalue())
 
 
 def attention_figure(picture: Image.Image, explanation: Explanation) -> Figure:

@@ -229,18 +229,16 @@ def test_predictions_replace_only_earlier_predictions(guidecap, evaluate, run, s
     out = tmp_path / "out.json"
     for options in ([], ["--beam", 3, "--n-best", 2], ["--split", "val"]):
         evaluate(run, "--predictions", out, *options)
-    out.write_text(json.dumps(json.loads(out.read_text()), indent=1))
-    evaluate(run, "--predictions", out)
     theirs = [
         (scenes_data.parent / "captions.json").read_text(),
         '[{"image_id": 1, "caption": "a cat"}, {"image_id": 1, "caption": "one cat"}]\n',
-        '[{"image_id": 1, "caption": "A cat."}]\n',
+        '[{"image_id": 1, "caption": "a cat"}]\n',
         "[" * 100_000,
         "notes",
     ]
     for content in theirs:
         out.write_text(content)
-        assert "not an earlier output" in guidecap("evaluate", run, "--predictions", out).err
+        assert "did not make it" in guidecap("evaluate", run, "--predictions", out).err
         assert out.read_text() == content
 
 

@@ -1,5 +1,3 @@
-import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +8,6 @@ from datamodules.features.record import grid_boxes
 from guidecap.errors import ExperimentError
 from guidecap.report.attention_plot import check_plot_path, save_attention_plot
 from guidecap.report.explanation import Explanation
-from guidecap.report.replacing import MARK, check_replaceable
 
 
 def plot(path):
@@ -27,24 +24,6 @@ def test_a_plot_replaces_a_plot_even_at_home(tmp_path, monkeypatch, name):
     at_home = Path("~") / name
     plot(at_home)
     plot(at_home)
-    (tmp_path / name).write_text(f"Notes on the figure that was {MARK}")
+    (tmp_path / name).write_text("Notes on the figure")
     with pytest.raises(ExperimentError, match="did not make it"):
         plot(at_home)
-
-
-def test_a_page_that_quotes_a_report_is_kept(tmp_path):
-    (tmp_path / "blog.html").write_text(f"<!doctype html><p>My scores</p><footer>{MARK} 0.1.0</footer>")
-    with pytest.raises(ExperimentError, match="did not make it"):
-        check_replaceable(tmp_path / "blog.html", "--out")
-
-
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_a_paper_that_includes_a_plot_is_kept(tmp_path):
-    plot(tmp_path / "figure.pdf")
-    (tmp_path / "paper.tex").write_text(
-        r"\pdfobjcompresslevel=0 \pdfximage{figure.pdf}\shipout\hbox{\pdfrefximage\pdflastximage}\bye"
-    )
-    subprocess.run(["pdftex", "-interaction=batchmode", "paper"], cwd=tmp_path, check=True)
-    assert MARK.encode() in (tmp_path / "paper.pdf").read_bytes()
-    with pytest.raises(ExperimentError, match="did not make it"):
-        plot(tmp_path / "paper.pdf")
