@@ -136,8 +136,8 @@ class Vocabulary:
         return self.pieces.join(words) if self.pieces else " ".join(words)
 
     def label(self, token: int) -> str:
-        """One token, to show to a reader."""
-        return self.decode([token]) or self._tokens[token]
+        """One token, to show to a reader. A piece may be nothing but a space."""
+        return END_WORD if token == END else self.decode([token]) or "␣"
 
     def _split(self, text: str) -> list[str]:
         return self.pieces.split(text) if self.pieces else TOKENIZERS[self.tokenizer](text).split()

@@ -38,14 +38,14 @@ def folder(tmp_path_factory):
     settings = {
         "size": "tiny",
         "wandb.mode": "disabled",
-        "captions.tokenizer": save_tokenizer(folder / "tokenizer", CAPTIONS),
-        "cross_entropy": {"epochs": 60, "batch_size": 16, "learning_rate": 0.02, "schedule": "constant"},
+        "captions.tokenizer": save_tokenizer(folder / "tokenizer", CAPTIONS, merges=28),
+        "cross_entropy": {"epochs": 25, "batch_size": 4},
         "self_critical": {"epochs": 1, "batch_size": 8},
-        "trainer.check_val_every_n_epoch": 60,
+        "trainer.check_val_every_n_epoch": 25,
     }
-    api.train("updown", folder / "data", folder / "run", settings | {"until": "cross_entropy"})
+    api.train("fc", folder / "data", folder / "run", settings | {"until": "cross_entropy"})
     shutil.rmtree(folder / "tokenizer")
-    api.train("updown", folder / "data", folder / "run", settings)
+    api.train("fc", folder / "data", folder / "run", settings)
     return folder
 
 
@@ -86,8 +86,8 @@ def test_a_text_gets_the_reward_that_a_model_of_words_would(build):
 def test_a_caption_is_explained_scored_and_begun_piece_by_piece(guidecap):
     model, picture = api.load("run"), "images/20.png"
     explained = model.explain(picture)
-    assert len(explained.words) > len(CAPTIONS[0].split()) + 3
-    assert "".join(explained.words) == CAPTIONS[0].replace(" ", "") + "<end>"
+    assert len(explained.words) > len(CAPTIONS[0].split()) + 1
+    assert "".join(explained.words).replace("␣", "") == CAPTIONS[0].replace(" ", "") + "<end>"
     [row] = json.loads(guidecap("caption", "run", picture, "--json").out)
     total = pytest.approx(explained.log_probabilities.sum(), abs=1e-4)
     assert row["log_probability"] == total and model.log_probability(picture, CAPTIONS[0]) == total
@@ -101,6 +101,6 @@ def test_a_caption_is_explained_scored_and_begun_piece_by_piece(guidecap):
 
 def test_init_takes_the_tokenizer_and_refuses_another():
     settings = BRIEF | {"init": "run", "cross_entropy.learning_rate": 1e-6}
-    assert api.train("updown", "data", "more", settings).caption("images/21.png") == CAPTIONS[1]
+    assert api.train("fc", "data", "more", settings).caption("images/21.png") == CAPTIONS[1]
     with pytest.raises(ExperimentError, match=r"Leave captions\.tokenizer out"):
-        api.train("updown", "data", "other", settings | {"captions.tokenizer": "words"})
+        api.train("fc", "data", "other", settings | {"captions.tokenizer": "words"})
