@@ -42,6 +42,7 @@ def folder(tmp_path_factory):
         "cross_entropy": {"epochs": 25, "batch_size": 4},
         "self_critical": {"epochs": 1, "batch_size": 8},
         "trainer.check_val_every_n_epoch": 25,
+        "search.beam": 1,
     }
     api.train("fc", folder / "data", folder / "run", settings | {"until": "cross_entropy"})
     shutil.rmtree(folder / "tokenizer")
@@ -100,7 +101,7 @@ def test_a_caption_is_explained_scored_and_begun_piece_by_piece(guidecap):
 
 
 def test_init_takes_the_tokenizer_and_refuses_another():
-    settings = BRIEF | {"init": "run", "cross_entropy.learning_rate": 1e-6}
+    settings = BRIEF | {"init": "run", "search.beam": 1, "cross_entropy.learning_rate": 1e-6}
     assert api.train("fc", "data", "more", settings).caption("images/21.png") == CAPTIONS[1]
     with pytest.raises(ExperimentError, match=r"Leave captions\.tokenizer out"):
         api.train("fc", "data", "other", settings | {"captions.tokenizer": "words"})
