@@ -68,7 +68,7 @@ def _stacked(values: Sequence[Any]) -> Tensor:
     shape = map(max, zip(*(each.shape for each in arrays), strict=True))
     stacked = np.zeros((len(arrays), *shape), {"f": np.float32, "b": np.bool_}.get(kind, np.int64))
     for row, array in enumerate(arrays):
-        stacked[(row, *map(slice, array.shape))] = array
+        stacked[row, ...][tuple(map(slice, array.shape))] = array
     return torch.from_numpy(stacked)
 
 

@@ -59,7 +59,9 @@ class Pieces:
     def split(self, text: str) -> list[str]:
         ids = self.backend.encode(text, add_special_tokens=False).ids
         # The only special token left is the one for what the tokenizer cannot spell.
-        return [UNKNOWN_WORD if each in self._special else self.backend.id_to_token(each) for each in ids]
+        return [
+            UNKNOWN_WORD if each in self._special else str(self.backend.id_to_token(each)) for each in ids
+        ]
 
     def join(self, pieces: Sequence[str]) -> str:
         decoder = self.backend.decoder
