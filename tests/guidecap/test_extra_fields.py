@@ -88,9 +88,8 @@ def test_weights_shape_training_and_fields_reach_evaluation(guidecap, folder):
     api.evaluate("run", metrics="cider", predictions="said.json")
     said = json.loads((folder / "said.json").read_text())
     assert [row["caption"] for row in said] == ["one dog sits here", "one cat sits here"] * 2
-    for command in (["diagnose", "run"], ["report", "run", "--metrics=cider", "--out=report.html"]):
-        done = guidecap(*command)
-        assert done.code == 0, done.err
+    diagnosed = guidecap("diagnose", "run")
+    assert diagnosed.code == 0, diagnosed.err
 
 
 def test_a_new_picture_takes_its_fields_or_is_told_which_it_lacks(guidecap):

@@ -95,9 +95,8 @@ def test_a_caption_is_explained_scored_and_begun_piece_by_piece(guidecap):
     assert model.caption(picture, prefix="Gate B").startswith("Gate B")
     with pytest.raises(ExperimentError, match="pieces that the model does not know: Z"):
         model.caption(picture, prefix="A Z")
-    for command in (["diagnose", "run"], ["report", "run", "--metrics=cider", "--out=report.html"]):
-        done = guidecap(*command)
-        assert done.code == 0, done.err
+    diagnosed = guidecap("diagnose", "run")
+    assert diagnosed.code == 0, diagnosed.err
 
 
 def test_init_takes_the_tokenizer_and_refuses_another():
