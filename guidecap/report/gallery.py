@@ -105,15 +105,15 @@ def _explanations(run: ComparedRun, dataset: Dataset, captions: dict[str, str]) 
     from guidecap.report.explanation import explain
 
     model = load_model(run.source.path, run.stage)
+    data = model.datamodule(dataset.path)
     index_of, ids = {str(image.id): index for index, image in enumerate(dataset.images)}, list(captions)
     for start in range(0, len(ids), BATCH_SIZE):
         batch = ids[start : start + BATCH_SIZE]
-        references = [
-            dataset.images[index_of[id]].words(model.config.captions.tokenizer) or [""] for id in batch
-        ]
+        examples = data.examples(index_of[id] for id in batch)
+        references = [example.captions or [""] for example in examples]
         yield from explain(
             model,
-            [dataset.features(index_of[id]) for id in batch],
+            examples,
             [captions[id] for id in batch],
             references if run.source.is_run else None,  # An export leaves out what reads them.
         )

@@ -90,6 +90,8 @@ def test_weights_shape_training_and_fields_reach_evaluation(guidecap, folder):
     assert [row["caption"] for row in said] == ["one dog sits here", "one cat sits here"] * 2
     diagnosed = guidecap("diagnose", "run")
     assert diagnosed.code == 0, diagnosed.err
+    reported = guidecap("report", "run", "--metrics=cider", "--out=report.html")
+    assert reported.code == 0, reported.err
 
 
 def test_a_new_picture_takes_its_fields_or_is_told_which_it_lacks(guidecap):

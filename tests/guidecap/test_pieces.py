@@ -97,6 +97,8 @@ def test_a_caption_is_explained_scored_and_begun_piece_by_piece(guidecap):
         model.caption(picture, prefix="A Z")
     diagnosed = guidecap("diagnose", "run")
     assert diagnosed.code == 0, diagnosed.err
+    reported = guidecap("report", "run", "--metrics=cider", "--out=report.html")
+    assert reported.code == 0, reported.err
 
 
 def test_init_takes_the_tokenizer_and_refuses_another():
