@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint gpu-check
+.PHONY: install demo test test-slow lint docs gpu-check
 
 install: .venv/installed
 
@@ -19,6 +19,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+docs: .venv/installed
+	$(BIN)/python -m guidecap.config.key_tables docs/training.md
 
 # Uses the Python that is active, because a GPU machine usually has its own build of torch.
 gpu-check:

@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -59,6 +60,8 @@ def measurements(work: Workloads, rounds: int, folder: Path) -> Iterator[tuple[s
     yield "loader_images_per_second", lambda: {"ratio": pipeline.loader_images_per_second(data(), rounds)}
     yield "refusal_seconds", lambda: {"ratio": start_up.refusal_seconds(rounds)}
     yield "caption_cost", lambda: start_up.caption_cost(folder / "scenes", rounds)
+    if work.device.type == "cpu":  # It is measured in CPU time, and downloads CLIP.
+        yield "clipscore", lambda: import_module("benchmarks.clipscore").on_generated(folder / "clip")
     yield "fc_train_cost", lambda: pipeline.training_overhead(work, "fc", data(), EPOCH_STEPS)
     yield "updown_train_cost", lambda: pipeline.training_overhead(work, "updown", data(), EPOCH_STEPS)
 

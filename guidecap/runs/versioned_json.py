@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_type_hints
 
 from datamodules.io.text_files import read_text
 from guidecap.errors import ExperimentError
+from lightning_modules.arguments import as_type
 
 Record = TypeVar("Record")
 
@@ -23,7 +24,6 @@ def read_versioned(path: Path, kind: Callable[..., Record], newest: int) -> Reco
 
 def typed_record(kind: type[Record]) -> Callable[..., Record]:
     """For `read_versioned`: makes the dataclass, and refuses a field of another type."""
-    from lightning_modules.arguments import as_type  # Here, because pydantic would slow `--help`.
 
     def build(**fields: Any) -> Record:
         for name, hint in get_type_hints(kind).items():

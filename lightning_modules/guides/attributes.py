@@ -1,5 +1,7 @@
 """A guide that knows only what the decoder could learn for itself."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, linear
@@ -42,7 +44,7 @@ class Attributes(WordGuide):
         rows = torch.arange(len(train)) if rows is None else rows
         weight = torch.zeros(len(train.vocabulary), len(self.mean), requires_grad=True)
         bias = self.usual_share.logit(eps=1e-6).requires_grad_()
-        groups = [{"params": [weight]}, {"params": [bias], "weight_decay": 0}]
+        groups: list[dict[str, Any]] = [{"params": [weight]}, {"params": [bias], "weight_decay": 0}]
         optimiser = torch.optim.AdamW(groups, LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
         steps, generator = max(STEPS, 8 * len(rows) // BATCH_SIZE), torch.Generator().manual_seed(0)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)

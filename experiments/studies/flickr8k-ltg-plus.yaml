@@ -1,0 +1,20 @@
+# ltg-plus against the same Transformer without guides, for a dataset of SigLIP 2 features.
+# docs/results.md has the dataset's command and the results.
+title: Guides on Flickr8k with SigLIP 2
+seeds: [0, 1, 2, 3, 4]
+settings:
+  size: small
+  cross_entropy.label_smoothing: 0.1
+  self_critical: {epochs: 2, kl: 0.03, learning_rate: 2.0e-4}
+  search.length_penalty: 1
+columns: [Bleu_4, ROUGE_L, CIDEr, val_cider, val_nll]
+rows:
+  - {name: Transformer (XE), preset: transformer, stage: cross_entropy}
+  - {name: ltg-plus (XE), preset: ltg-plus, stage: cross_entropy, against: [Transformer (XE)]}
+  - {name: Transformer (SC), preset: transformer}
+  - {name: ltg-plus (SC), preset: ltg-plus, against: [Transformer (SC)]}
+  - name: Attributes alone (SC)
+    preset: ltg-plus
+    settings: {guides: [attributes]}
+    seeds: [0, 1, 2]
+    against: [Transformer (SC), ltg-plus (SC)]
