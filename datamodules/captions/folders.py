@@ -1,11 +1,13 @@
-"""A folder of captions: a text file for each image, or Hugging Face's metadata files."""
+"""A folder of captions: a text file for each image, Hugging Face's metadata files, or shards."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from datamodules.captions.records import CaptionedImage, parse_captions, split_called
+from datamodules.captions.webdataset import is_shard
 from datamodules.errors import DataError
-from datamodules.images.pictures import file_names, image_names
+from datamodules.images.pictures import container_names, file_names, image_names
+from datamodules.images.tar_shard import TAR_SUFFIXES
 from datamodules.io.text_files import read_text
 
 TEXT_SUFFIXES = (".caption", ".txt")
@@ -16,11 +18,18 @@ def caption_files_in(folder: Path) -> list[Path]:
     files = [folder / name for name in file_names(folder, {".csv", ".jsonl", ".parquet", *TEXT_SUFFIXES})]
     if metadata := [path for path in files if path.stem == "metadata" and path.suffix not in TEXT_SUFFIXES]:
         return metadata
+    tars = [folder / name for name in container_names(folder) if name.lower().endswith(TAR_SUFFIXES)]
+    if any(map(is_shard, tars[:3])):
+        return tars
     if any(path.suffix.lower() in TEXT_SUFFIXES for path in files):
         return [folder]
     if shards := [path for path in files if path.suffix == ".parquet"]:
         return shards
-    raise DataError(f"{folder} holds no .txt file for each image, and no metadata file. Name a caption file.")
+    if tars:
+        return tars
+    raise DataError(
+        f"{folder} holds no .txt file for each image, metadata file or shard. Name a caption file."
+    )
 
 
 def read_sidecars(folder: Path, encoding: str | None) -> Iterator[CaptionedImage]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from datamodules.captions.columns import without_row_ids
 from datamodules.captions.delimited import rows_of
+from datamodules.captions.embedded import container_labels, joined_by_picture
 from datamodules.captions.fields import Described
 from datamodules.captions.flickr_tokens import first_token_line, numbered, read_tokens
 from datamodules.captions.folders import caption_files_in, read_sidecars
@@ -18,8 +19,10 @@ from datamodules.captions.parquet import read_parquet
 from datamodules.captions.records import FLAGS, CaptionedImage, Cells, Mention, split_called, split_named_in
 from datamodules.captions.separators import parts_of, separator_in
 from datamodules.captions.table import ROWS_ABOVE_HEADER, find_header, read_table, table_of
+from datamodules.captions.webdataset import read_shard
 from datamodules.captions.workbooks import read_workbook
 from datamodules.errors import DataError
+from datamodules.images.tar_shard import TAR_SUFFIXES
 from datamodules.io.paths import user_path
 from datamodules.io.text_files import decode, read_bytes
 from datamodules.limits import MAX_TABLE_LINES
@@ -38,19 +41,25 @@ def read_captions(
     bad_rows: list[str] | None = None,
     keep: tuple[str, ...] | None = None,
     mixed: bool = False,
+    pictures_in: Sequence[Path] = (),
 ) -> list[CaptionedImage]:
     """One record for each image, in the order of first mention. Broken rows raise, or go to `bad_rows`.
 
     `keep` names further fields to read. If it is given, even empty, those that are left out are logged.
     With `mixed`, the files are of several collections, each of which may number its images from 1.
+    A Parquet file in `pictures_in`, or in one of those folders, names its images by the pictures inside it.
     """
     given = map(user_path, files)
     found = (file for path in given for file in (caption_files_in(path) if path.is_dir() else [path]))
     paths = list({path.resolve(): path for path in found}.values())
     mentions: list[CaptionedImage] = []
+    described, labels = Described(image_field, caption_field, keep), container_labels(paths)
     for path in paths:
         try:
-            rows = list(_read_file(path, Described(image_field, caption_field, keep), encoding))
+            if path in labels and path.is_file():
+                rows = list(_read_container(path, labels[path], described, encoding, pictures_in))
+            else:
+                rows = list(_read_file(path, described, encoding))
         except RecursionError:
             raise DataError(f"{path} has nesting too deep to read.") from None
         images = [row for row in rows if not isinstance(row, str)]
@@ -63,8 +72,8 @@ def read_captions(
             bad_rows += broken
         images = _without_markers(_split(images, path, caption_separator), path)
         images = _with_own_ids(images, mentions, path) if mixed else images
-        mentions += _placed(images, path, one_of_several=len(paths) > 1)
-    merged = _merged(mentions)
+        mentions += _placed(images, path, labels.get(path, ""), one_of_several=len(paths) > 1)
+    merged = _merged(joined_by_picture(mentions))
     if unread := dict.fromkeys(name.strip() for mention in mentions for name in mention.unread):
         log.info(
             "Not keeping these fields of the captions: %.300s. --keep NAME keeps one.", ", ".join(unread)
@@ -78,12 +87,22 @@ def read_captions(
     return merged
 
 
+def _read_container(
+    path: Path, label: str, described: Described, encoding: str | None, pictures_in: Sequence[Path]
+) -> Iterator[Mention]:
+    """It may be far larger than memory."""
+    if path.name.lower().endswith(TAR_SUFFIXES):
+        return read_shard(path, label, described, encoding)
+    holders = {each.resolve() for each in (path, *path.absolute().parents)}
+    return read_parquet(None, path, described, label, any(each.resolve() in holders for each in pictures_in))
+
+
 def _read_file(path: Path, described: Described, encoding: str | None) -> Iterator[Mention]:
     if path.is_dir():
         return read_sidecars(path, encoding)
     data = read_bytes(path)
     if data.startswith(b"PAR1"):
-        return without_row_ids(read_parquet(data, path, described))
+        return read_parquet(data, path, described)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):  # .xlsx or .ods, and .xls
         return without_row_ids(read_workbook(data, path, described))
     text = decode(data, path, encoding)
@@ -125,7 +144,8 @@ def _without_markers(images: list[CaptionedImage], path: Path) -> list[Captioned
 def _with_own_ids(
     images: list[CaptionedImage], earlier: list[CaptionedImage], path: Path
 ) -> list[CaptionedImage]:
-    files = {image.id: image.file for image in earlier}
+    # Where both hold their pictures, those show whether one id is one image.
+    files = {image.id: image.file for image in earlier if not (image.picture and images[0].picture)}
     if all(files.get(image.id, image.file) == image.file for image in images):
         return images
     log.info("%s gives its images the ids of other images, so their file names are their ids.", path)
@@ -133,11 +153,14 @@ def _with_own_ids(
     return [replace(image, id=ids.get(image.file, image.file)) for image in images]
 
 
-def _placed(images: list[CaptionedImage], path: Path, one_of_several: bool) -> Iterator[CaptionedImage]:
-    """Uses what the file's own name says: train.csv beside test.csv, or train/metadata.jsonl."""
+def _placed(
+    images: list[CaptionedImage], path: Path, label: str, one_of_several: bool
+) -> Iterator[CaptionedImage]:
+    """Uses what the file's own name says: train.csv beside test.csv, train/metadata.jsonl or train/0.tar."""
     folder = path.absolute().parent.name
     in_split_folder = path.name.startswith("metadata.") and split_called(folder)
     split = split_named_in(folder if in_split_folder else path.stem) if one_of_several else None
+    split = split or split_named_in(label.rpartition("/")[0])
     for image in images:
         if in_split_folder and one_of_several:  # Each such folder may number its images from 1.
             file = f"{folder}/{image.file}"

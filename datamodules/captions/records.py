@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
 from datamodules.errors import DataError
@@ -37,6 +38,7 @@ class CaptionedImage:
     unread: tuple[str, ...] = ()  # The fields of its record that nothing uses.
     rows: tuple[Cells, ...] = ()  # With --keep, all that name the image.
     caption_rows: tuple[tuple[Cells, int], ...] = ()  # With --keep, each caption's row and its number there.
+    picture: Path | None = None  # If the caption file holds the picture too.
 
     def rewritten(self, rewrite: Callable[[str], Iterable[str]]) -> Self:
         """Each caption becomes any number of captions, which inherit its kept fields."""

@@ -1,4 +1,4 @@
-"""Arrays in .npy or .npz form, in a folder or an LMDB. A header is checked first; nothing is unpickled."""
+"""Arrays in a folder, an LMDB or an HDF5 file. A header is checked first, and nothing is unpickled."""
 
 import io
 import math
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from datamodules.errors import DataError
+from datamodules.features.hdf5 import Hdf5Array
 from datamodules.limits import MAX_NUMBERS_PER_IMAGE
 from datamodules.store.reader import ShardReader, reader_of
 
@@ -38,7 +39,7 @@ class StoredArray:
         return f"{self.reader.path}, key {self.stem}"
 
 
-ArrayFile = Path | StoredArray
+ArrayFile = Path | StoredArray | Hdf5Array
 
 
 def lmdb_at(path: Path) -> Path | None:
@@ -62,6 +63,8 @@ def arrays_in(place: Path) -> Iterator[ArrayFile]:
 
 def read_array(path: ArrayFile, kinds: str = "fiu") -> np.ndarray:
     try:
+        if isinstance(path, Hdf5Array):
+            return _read_hdf5(path, kinds)
         with path.open("rb") as file:
             is_zip = file.read(2) == b"PK"
             file.seek(0)
@@ -72,7 +75,8 @@ def read_array(path: ArrayFile, kinds: str = "fiu") -> np.ndarray:
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
     except Exception as error:  # zipfile, zlib and numpy's header parser each raise their own kinds.
-        raise DataError(f"{path}: not a whole .npy or .npz file ({error!s:.100})") from error
+        kind = "HDF5 array" if isinstance(path, Hdf5Array) else ".npy or .npz file"
+        raise DataError(f"{path}: not a whole {kind} ({error!s:.100})") from error
 
 
 def _member(names: list[str]) -> str:
@@ -85,9 +89,19 @@ def _member(names: list[str]) -> str:
 def _read_npy(file: IO[bytes], kinds: str) -> np.ndarray:
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(file)
+    _check_header(shape, dtype, kinds)
+    file.seek(0)
+    return npy.read_array(file, allow_pickle=False)
+
+
+def _read_hdf5(array: Hdf5Array, kinds: str) -> np.ndarray:
+    stored = array.file[array.name]
+    _check_header(stored.shape if array.row is None else stored.shape[1:], stored.dtype, kinds)
+    return np.asarray(stored[() if array.row is None else array.row])
+
+
+def _check_header(shape: tuple[int, ...], dtype: np.dtype, kinds: str) -> None:
     if dtype.kind not in kinds:
         raise DataError(f"it holds {dtype} values, not numbers (Python objects are never unpickled)")
     if math.prod(shape) > MAX_NUMBERS_PER_IMAGE:
         raise DataError(f"its shape is {shape}, past the limit of {MAX_NUMBERS_PER_IMAGE:,} numbers")
-    file.seek(0)
-    return npy.read_array(file, allow_pickle=False)

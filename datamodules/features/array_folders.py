@@ -1,6 +1,7 @@
-"""Folders or LMDBs with one array for each image: NAME_att, and optionally NAME_fc and NAME_box."""
+"""Folders, LMDBs or HDF5 files with one array for each image: NAME_att, and maybe NAME_fc and NAME_box."""
 
 import logging
+import re
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from datamodules.captions.records import CaptionedImage
 from datamodules.errors import DataError
 from datamodules.features.array_files import ArrayFile, arrays_in, read_array
 from datamodules.features.feature_names import positions_by_name
+from datamodules.features.hdf5 import hdf5_arrays, is_hdf5
 from datamodules.features.record import Features, grid_boxes
 from datamodules.features.source import FeatureSource, Found, key_of, sample_of
 from datamodules.images.file_names import stem_of
@@ -27,10 +29,16 @@ class ArrayFolders(FeatureSource):
     ) -> None:
         self.images, self._pictures = images, pictures
         self._folders: dict[str, list[Path]] = {}
+        self._arrays: list[tuple[str, ArrayFile]] = []
         for folder in folders:
-            name = folder.name.removesuffix(".lmdb")
+            name = re.sub(r"\.(lmdb|h5|hdf5)$", "", folder.name)
             role = name.rpartition("_")[2] if name.endswith(("_fc", "_box")) else "att"
-            self._folders.setdefault(role, []).append(folder)
+            own = list(
+                hdf5_arrays(folder, role) if is_hdf5(folder) else ((role, each) for each in arrays_in(folder))
+            )
+            self._arrays += own
+            for found in dict.fromkeys(role for role, _ in own) or [role]:
+                self._folders.setdefault(found, []).append(folder)
         if "box" in self._folders and not pictures:
             log.info(
                 "Leaving out the boxes: they are in pixels, and only --images gives the pictures' sizes."
@@ -46,11 +54,10 @@ class ArrayFolders(FeatureSource):
     def _find_files(self) -> Iterator[tuple[int, dict[str, ArrayFile]]]:
         by_name = positions_by_name(self.images)
         files: dict[tuple[int, str], list[ArrayFile]] = {}
-        for role, folders in self._folders.items():
-            for path in (path for folder in folders for path in arrays_in(folder)):
-                self.names.append(path.stem)
-                if (position := by_name.get(stem_of(path.stem))) is not None:
-                    files.setdefault((position, role), []).append(path)
+        for role, path in self._arrays:
+            self.names.append(path.stem)
+            if (position := by_name.get(stem_of(path.stem))) is not None:
+                files.setdefault((position, role), []).append(path)
         for position, image in enumerate(self.images):
             own = {role: files.get((position, role), []) for role in self._folders}
             role = next((role for role, paths in own.items() if len(paths) != 1), "")
@@ -61,7 +68,9 @@ class ArrayFolders(FeatureSource):
                     f"{image.place}: both {' and '.join(sorted(map(str, own[role])))} are its"
                 )
             else:
-                self.missing.append(f"{image.place}: no {image.id}.npz or .npy in {self._folders[role][0]}")
+                where = self._folders[role][0]
+                lacking = f"array for {image.id}" if where.is_file() else f"{image.id}.npz or .npy"
+                self.missing.append(f"{image.place}: no {lacking} in {where}")
 
     def stamp(self) -> str:
         first = [files[role] for files in list(self._files.values())[:16] for role in sorted(files)]

@@ -36,7 +36,7 @@ class BottomUpFiles(FeatureSource):
             if not any(line.count(b"\t") == 5 and b"\0" not in line for _, line in islice(_lines(path), 10)):
                 raise DataError(
                     f"{path} is not a bottom-up TSV file: UTF-8, with the columns {', '.join(COLUMNS)}. "
-                    "--features also takes an LMDB, or a folder of .npz or .npy files."
+                    "--features also takes a dataset, an HDF5 file, an LMDB, or a folder of arrays."
                 )
 
     def stamp(self) -> str:

@@ -17,6 +17,7 @@ from datamodules.errors import DataError
 from datamodules.features.extractor import BATCH_SIZE
 from datamodules.features.extractors import load_extractor
 from datamodules.features.source import Found, key_of
+from datamodules.images.members import file_holding, open_file
 from datamodules.images.pictures import open_image, picture_digest
 from datamodules.images.places import ImagePlaces
 from datamodules.io.progress import track
@@ -28,6 +29,8 @@ def locate_images(
     images: Sequence[CaptionedImage], folder: Path
 ) -> tuple[list[CaptionedImage], dict[int, str]]:
     """The images under the names that they have in the folder, and why some positions have none."""
+    if not folder.is_dir():
+        raise DataError(f"--images {folder}: no such folder.")
     return ImagePlaces([folder]).locate(images)
 
 
@@ -49,7 +52,7 @@ class ImageFolder:
         for position, image in enumerate(self.images):
             try:
                 if position not in absent:
-                    self._sizes[position] = places.path(image.file).stat().st_size
+                    self._sizes[position] = file_holding(self._path(position)).stat().st_size
             except OSError as error:  # A dangling link
                 absent[position] = f"{image.place}: {error.filename}: {error.strerror}"
         self.missing = [absent[position] for position in sorted(absent)]
@@ -99,9 +102,9 @@ class ImageFolder:
     def _key(self, position: int) -> bytes:
         name = self.images[position].file
         try:
-            with self._path(position).open("rb") as file:
-                return key_of(name, hashlib.file_digest(file, xxhash.xxh3_128).digest())
-        except OSError:
+            with open_file(self._path(position)) as file:
+                return key_of(name, hashlib.file_digest(file, xxhash.xxh3_128).digest())  # type: ignore[arg-type]
+        except (OSError, DataError):
             return b""  # `open_image` says why.
 
     def _load(self, position: int) -> _Loaded:

@@ -9,6 +9,7 @@ from datamodules.errors import DataError
 from datamodules.features.array_files import arrays_in, lmdb_at
 from datamodules.features.array_folders import ArrayFolders
 from datamodules.features.bottom_up import BottomUpFiles
+from datamodules.features.hdf5 import is_hdf5
 from datamodules.features.reused import ReusedFeatures
 from datamodules.features.source import FeatureSource
 from datamodules.images.places import ImagePlaces
@@ -29,7 +30,7 @@ def open_imported(
         return reused
     images = pictures.locate(images)[0] if pictures else images
     found = list(dict.fromkeys(item for path in paths for item in _expanded(path)))
-    is_table = [path.is_file() and not lmdb_at(path) for path in found]
+    is_table = [path.is_file() and not (lmdb_at(path) or is_hdf5(path)) for path in found]
     if all(is_table):
         return BottomUpFiles(images, found)
     if any(is_table):
@@ -43,17 +44,19 @@ def is_dataset(path: Path) -> bool:
 
 
 def _expanded(path: Path) -> list[Path]:
-    """TSV files, or folders and LMDBs of arrays with their siblings: NAME_att brings NAME_fc and NAME_box."""
+    """TSV or HDF5 files, or folders and LMDBs with their siblings: NAME_att brings NAME_fc and NAME_box."""
     path = path.absolute()
     if path.is_dir() and not next(arrays_in(path), None):
         if tables := sorted(
             file for file in path.iterdir() if re.fullmatch(r"[^.].*\.tsv(\.\d+)?", file.name)
         ):
             return tables
+        if files := sorted(file for file in path.iterdir() if re.fullmatch(r"[^.].*\.(h5|hdf5)", file.name)):
+            return files
         inner = sorted(path.glob("*_att")) or sorted(path.glob("*_att.lmdb"))
         if len(inner) != 1:
             choice = f" Name one of {', '.join(folder.name for folder in inner)}." if inner else ""
-            raise DataError(f"--features {path} holds no .tsv, .npz or .npy files, and no LMDB.{choice}")
+            raise DataError(f"--features {path} holds no .tsv, .h5, .npz or .npy files, and no LMDB.{choice}")
         path = inner[0]
     name = re.sub(r"_(att|fc|box)(\.lmdb)?$", "", path.name)
     if path.exists() and name == path.name:

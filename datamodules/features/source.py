@@ -9,6 +9,7 @@ import xxhash
 
 from datamodules.captions.records import CaptionedImage
 from datamodules.features.array_files import ArrayFile
+from datamodules.features.hdf5 import Hdf5Array
 from datamodules.features.record import Features
 from datamodules.io.progress import track
 
@@ -63,6 +64,6 @@ def key_of(*parts: object) -> bytes:
 
 def sample_of(path: ArrayFile) -> bytes:
     """Tells one large file from another without reading it all."""
-    with path.open("rb") as file:
+    with (path.path if isinstance(path, Hdf5Array) else path).open("rb") as file:
         start = file.read(2**22)
         return key_of(file.seek(0, os.SEEK_END), xxhash.xxh3_128_digest(start))

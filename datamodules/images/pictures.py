@@ -12,6 +12,7 @@ import xxhash
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from datamodules.errors import DataError
+from datamodules.images.members import names_container, open_file
 from datamodules.limits import MAX_PIXELS
 
 log = logging.getLogger(__name__)
@@ -29,12 +30,14 @@ def open_image(path: Path) -> Image.Image:
     """The picture upright and in 8-bit RGB, with white behind anything transparent."""
     too_large = f"{path} has more than {MAX_PIXELS:,} pixels; scale it down."
     try:
-        with Image.open(path) as image:
+        with open_file(path) as file, Image.open(file) as image:
             if image.format == "EPS":  # Pillow would hand it to Ghostscript to run.
                 raise UnidentifiedImageError
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             return as_rgb(ImageOps.exif_transpose(_decoded(image, path)))
+    except DataError:
+        raise
     except Image.DecompressionBombError:
         raise DataError(too_large) from None
     except UnidentifiedImageError:
@@ -52,7 +55,8 @@ def _decoded(image: Image.Image, path: Path) -> Image.Image:
         if image.format not in ("JPEG", "MPO"):
             raise
         # Not LOAD_TRUNCATED_IMAGES, which is global, and would let an empty picture through in silence.
-        image = Image.open(io.BytesIO(path.read_bytes() + END_OF_JPEG))
+        with open_file(path) as file:
+            image = Image.open(io.BytesIO(file.read() + END_OF_JPEG))
         pixels = np.asarray(image).reshape(image.height, image.width, -1)
         is_filler = (np.abs(pixels[:, -1] - 127.5) < 1).all(axis=1)  # libjpeg fills the rest with grey.
         share = 1 - np.cumprod(is_filler[::-1]).mean()
@@ -81,7 +85,7 @@ def picture_digest(image: Image.Image) -> int:
 def upright_size(path: Path) -> tuple[int, int] | None:
     """Width and height, from the header alone. None if that cannot be read."""
     try:
-        with Image.open(path) as image:
+        with open_file(path) as file, Image.open(file) as image:
             turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
             return (image.height, image.width) if turned else image.size
     except Exception:  # Pillow's decoders raise many kinds.
@@ -102,6 +106,19 @@ def find_images(paths: Sequence[Path]) -> list[Path]:
 
 def image_names(folder: Path) -> Iterator[str]:
     return file_names(folder, SUFFIXES)
+
+
+def is_image_name(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in SUFFIXES
+
+
+def container_names(folder: Path) -> list[str]:
+    """Its tar and Parquet files, but for the log that img2dataset writes beside each shard."""
+    names = [
+        name for name in file_names(folder, {".tar", ".gz", ".tgz", ".parquet"}) if names_container(name)
+    ]
+    logs = {f"{name.removesuffix('.tar')}.parquet" for name in names if name.endswith(".tar")}
+    return [name for name in names if name not in logs]
 
 
 def file_names(folder: Path, suffixes: Container[str]) -> Iterator[str]:

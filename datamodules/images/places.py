@@ -1,4 +1,4 @@
-"""The folders that --images names, and which of their pictures each captioned image is."""
+"""The folders and containers that --images names, and which of their pictures each captioned image is."""
 
 import os
 import re
@@ -9,8 +9,10 @@ from pathlib import Path
 
 from datamodules.captions.records import CaptionedImage
 from datamodules.errors import DataError
-from datamodules.images.file_names import MixedIndex, labelled, under
-from datamodules.images.pictures import image_names
+from datamodules.images.file_names import MixedIndex, NameIndex, labelled, under
+from datamodules.images.members import container_at, names_container
+from datamodules.images.pictures import container_names, image_names, is_image_name
+from datamodules.io.progress import track
 
 
 class ImagePlaces:
@@ -18,13 +20,31 @@ class ImagePlaces:
 
     def __init__(self, paths: Sequence[Path]) -> None:
         for path in paths:
-            if not path.is_dir():
-                raise DataError(f"--images {path}: no such folder.")
-        self.folders = labelled(paths)
+            if not path.is_dir() and not (path.is_file() and names_container(path.name)):
+                raise DataError(f"--images {path}: no such folder, tar file or Parquet file.")
+        self._given = paths
+        self.folders = labelled([path if path.is_dir() else path.parent for path in paths])
         self.names: list[str] = []  # Of every picture that `locate` saw.
 
     def __str__(self) -> str:
-        return " or ".join(map(str, self.folders.values()))
+        return " or ".join(map(str, self._given))
+
+    def _names_in(self, folder: Path, wanted: Sequence[str]) -> list[str]:
+        given = [path for path in self._given if (path if path.is_dir() else path.parent).samefile(folder)]
+        if not any(path.is_dir() for path in given):
+            return [
+                name for each in dict.fromkeys(path.name for path in given) for name in _members(folder, each)
+            ]
+        names = list(image_names(folder))
+        # Listing a container takes long, so an archive that has been unpacked here is passed over.
+        holders = [{part for part in name.split("/")[:-1] if names_container(part)} for name in wanted]
+        plain = [name for name, own in zip(wanted, holders, strict=True) if not own]
+        needs_all = bool(plain) and not any(map(NameIndex(names).matches, plain))
+        if (named := set[str]().union(*holders)) or needs_all:
+            containers = [each for each in container_names(folder) if needs_all or Path(each).name in named]
+            for each in track(containers, "Listing the pictures", len(containers)):
+                names += _members(folder, each)
+        return names
 
     def path(self, name: str) -> Path:
         label = next((label for label in self.folders if name.startswith(under(label, ""))), None)
@@ -32,7 +52,8 @@ class ImagePlaces:
 
     def locate(self, images: Sequence[CaptionedImage]) -> tuple[list[CaptionedImage], dict[int, str]]:
         """The images under the names that they have here, and why some positions have none."""
-        index = MixedIndex({label: list(image_names(folder)) for label, folder in self.folders.items()})
+        wanted = [image.file for image in images]
+        index = MixedIndex({label: self._names_in(folder, wanted) for label, folder in self.folders.items()})
         self.names = index.names
         folders, namesakes = set(map(_folder_of, self.names)), cache(index.matches)
         located, absent = [], {}
@@ -60,6 +81,15 @@ class ImagePlaces:
     def _unlisted(self, name: str) -> list[str]:
         """A hidden file, or one with an unusual extension."""
         return [under(label, name) for label, folder in self.folders.items() if _lies_within(folder, name)]
+
+
+def _members(folder: Path, container: str) -> list[str]:
+    names = container_at(folder / container).numbers
+    return [
+        f"{container}/{name}"
+        for name in names
+        if container.lower().endswith(".parquet") or is_image_name(name)
+    ]
 
 
 def _folder_of(name: str) -> str:

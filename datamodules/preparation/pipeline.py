@@ -14,6 +14,7 @@ from datamodules.captions.selection import select_images
 from datamodules.captions.splits import DrawnImage, keep_copies_together
 from datamodules.dataset import Dataset
 from datamodules.errors import DataError
+from datamodules.features.array_folders import ArrayFolders
 from datamodules.features.extractors import extractor_options
 from datamodules.features.image_folder import ImageFolder
 from datamodules.features.importing import is_dataset, open_imported
@@ -97,6 +98,7 @@ def prepare(
         caption_separator=caption_separator,
         encoding=encoding,
         bad_rows=problems,
+        pictures_in=images,
         mixed=sum(map(is_dataset, features)) > 1 or (len(images) > 1 and not features),
         keep=tuple(each.name for each in wanted if not each.folder),
     )
@@ -211,7 +213,10 @@ def _refuse_other_content(out: Path, dataset: Dataset, source: FeatureSource) ->
 
 def _refuse_problems(problems: list[str], source: FeatureSource) -> None:
     if len(source.missing) == len(source.images):
-        nearest = f"{nearest_in_words(source.images[0].file, source.names)}. " if source.images else ""
+        wanted = [
+            str(each.id) if isinstance(source, ArrayFolders) else each.file for each in source.images[:1]
+        ]
+        nearest = "".join(f"{nearest_in_words(name, source.names)}. " for name in wanted)
         raise DataError(
             f"No image can be used:\n{listed(problems)}\n{nearest}"
             "Check the paths. If another field names the images, give it as --image-field."

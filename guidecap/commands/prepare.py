@@ -23,17 +23,18 @@ def prepare(
     captions: Annotated[
         list[Path],
         typer.Option(
-            help="JSON, JSON Lines, CSV, TSV, Flickr tokens, Parquet, a spreadsheet, "
+            help="JSON, JSON Lines, CSV, TSV, Flickr tokens, Parquet, WebDataset, a spreadsheet, "
             "or a folder with a .txt for each image. Repeatable."
         ),
     ],
     images: Annotated[
-        list[Path] | None, typer.Option(help="A folder of images, searched at any depth. Repeatable.")
+        list[Path] | None,
+        typer.Option(help="A folder of images, Parquet files or tar shards, or one such file. Repeatable."),
     ] = None,
     features: Annotated[
         list[Path] | None,
         typer.Option(
-            help="Reuse a dataset's features, or import a bottom-up TSV, an LMDB, "
+            help="Reuse a dataset's features, or import a bottom-up TSV, HDF5, an LMDB, "
             "or a folder of TSV, .npz or .npy. Repeatable."
         ),
     ] = None,

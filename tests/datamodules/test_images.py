@@ -1,5 +1,6 @@
 import struct
 import zlib
+from pathlib import PurePosixPath
 
 import numpy as np
 import pytest
@@ -101,14 +102,23 @@ def test_names_match_loosely_but_never_another_image(wanted, names, found):
 NAMES = st.from_regex(r"([aAb]/){0,3}(1|01|x)(\.jpg|\.png)?", fullmatch=True)
 
 
+def likeness(wanted, name):
+    """The manual's rule, on whole parts of a path. None for another image, and more is closer."""
+    one, other = PurePosixPath(wanted.lower()), PurePosixPath(name.lower())
+    is_bare = not (one.suffix and other.suffix)
+    if is_bare:
+        one, other = one.with_suffix(""), other.with_suffix("")
+    shorter, longer = sorted((one.parts, other.parts), key=len)
+    if longer[-len(shorter) :] == shorter:
+        return len(shorter), shorter == longer
+    only_padding_differs = one.name.lstrip("0") == other.name.lstrip("0")
+    return (0, False) if is_bare and len(shorter) == 1 and only_padding_differs else None
+
+
 @given(st.sets(NAMES, max_size=12), NAMES)
 def test_the_index_finds_what_comparing_every_name_finds(names, wanted):
-    closeness = {
-        name: file_names._closeness(wanted.lower(), name.lower())
-        for name in names - {wanted}
-        if file_names.stem_of(name) == file_names.stem_of(wanted)
-    }
-    best = {name for name in closeness if closeness[name] == max(closeness.values()) > 0}
+    alike = {name: likeness(wanted, name) for name in names if likeness(wanted, name)}
+    best = {name for name in alike if alike[name] == max(alike.values())}
     assert set(NameIndex(names).matches(wanted)) == ({wanted} & names or best)
 
 
