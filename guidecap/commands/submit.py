@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from datamodules.io.paths import user_path
+from guidecap.commands.options.cost import TimeSteps
 from guidecap.errors import ExperimentError
 from guidecap.runs.model_sources import HUB
 
 if TYPE_CHECKING:
-    from guidecap.slurm.job import SlurmJob
+    from guidecap.slurm.cost import Submission
     from guidecap.slurm.resources import Resources
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,10 @@ def submit(
             help="train, study, prepare or evaluate, with its own arguments. Or agent and a W&B sweep."
         ),
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the scripts and submit nothing.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the cost and the scripts, and submit nothing.")
+    ] = False,
+    time_steps: TimeSteps = False,
     after: Annotated[
         list[int] | None, typer.Option(help="Start once this job has succeeded. Repeatable.")
     ] = None,
@@ -71,6 +75,7 @@ def submit(
     """Run a command as SLURM jobs that save, requeue and carry on. Prints the last job's number."""
     from guidecap.slurm import resources as cluster
 
+    dry_run = dry_run or time_steps
     given = {each.name: context.params[each.name] for each in fields(cluster.Resources)}
     given = {name: value for name, value in given.items() if value not in (None, (), [])}
     given |= {name: list(given[name]) for name in cluster.LISTS if name in given}
@@ -85,13 +90,13 @@ def submit(
         log.info("Saved %s.", cluster.save_profile(save_profile, values))
     if save_profile and not command:
         return
-    jobs = _jobs(context, command or [], resources, shards, trials, runs_per_gpu or 0, after or [])
+    asked = _jobs(context, command or [], resources, shards, trials, runs_per_gpu or 0, after or [])
 
     from guidecap.slurm.submission import preview, submit_jobs
 
     if dry_run:
-        print(preview(jobs, after or []), end="")
-    elif numbers := submit_jobs(jobs, after or []):
+        print(preview(asked.jobs, after or [], asked.cost.comments() if asked.cost else ""), end="")
+    elif numbers := submit_jobs(asked.jobs, after or []):
         print(numbers[-1])
 
 
@@ -111,7 +116,7 @@ def _jobs(
     trials: int,
     runs_per_gpu: int,
     after: list[int],
-) -> list["SlurmJob"]:
+) -> "Submission":
     if not command or command[0] not in COMMANDS:
         raise ExperimentError(
             f"After its options, submit takes one of {', '.join(COMMANDS)}. For example: "
@@ -124,28 +129,37 @@ def _jobs(
         raise ExperimentError("--runs-per-gpu is for study and agent, with one node for each job.")
     if shards > 1 and (name != "prepare" or given["shard"]):
         raise ExperimentError("--shards is for prepare, and takes the place of its --shard.")
+    if (timed := context.params["time_steps"]) and name not in ("train", "study"):
+        raise ExperimentError("--time-steps is for train and study.")
+    if name == "study" and given["as_json"]:
+        raise ExperimentError("--json is for `guidecap study --dry-run`, without submit.")
 
     from guidecap.slurm import jobs
+    from guidecap.slurm.cost import Budget, Submission
 
+    budget = Budget(resources, context.params["dry_run"] or timed, timed)
     if name == "agent":
-        return jobs.agent_jobs(command, resources, trials, runs_per_gpu)
+        return Submission(jobs.agent_jobs(command, resources, trials, runs_per_gpu))
     if name == "train":
-        return jobs.train_jobs(command, resources, after)
+        return jobs.train_jobs(command, budget, after)
     if name == "study":
         arguments = [name, given["name"], *(given["settings"] or ())]
         arguments += [f"metrics={given['metrics']}"] if given["metrics"] else []
         if given["jobs"]:
             log.warning("--jobs does nothing in a submitted study. Put --runs-per-gpu before `study`.")
-        return jobs.study_jobs(arguments, resources, after, given["tables_only"], runs_per_gpu)
-    inputs = given["runs"] if name == "evaluate" else [*given["captions"], *(given["features"] or ())]
-    for path in [] if after else filter(None, [*inputs, given.get("images")]):
+        return jobs.study_jobs(arguments, budget, after, given["tables_only"], runs_per_gpu, given["rows"])
+    if name == "prepare":
+        inputs = [path for each in ("captions", "features", "images") for path in given[each] or ()]
+    else:
+        inputs = [*given["runs"], given["images"]]
+    for path in [] if after else filter(None, inputs):
         if not str(path).startswith(HUB):
             user_path(path).stat()  # Raises if it is missing.
     if name == "prepare":
-        return jobs.prepare_jobs(
-            command, Path(given["data"]), resources, shards, extracts=not given["features"]
+        return Submission(
+            jobs.prepare_jobs(command, Path(given["data"]), resources, shards, extracts=not given["features"])
         )
-    return jobs.evaluate_jobs(command, [user_path(run) for run in given["runs"]], resources)
+    return Submission(jobs.evaluate_jobs(command, [user_path(run) for run in given["runs"]], resources))
 
 
 def _parse(context: typer.Context, command: list[str]) -> dict[str, Any]:
@@ -154,6 +168,7 @@ def _parse(context: typer.Context, command: list[str]) -> dict[str, Any]:
     inner = root.command.get_command(root, name)  # type: ignore[attr-defined]
     own = {option for each in context.command.params for option in each.opts}
     misplaced = own - {option for each in inner.params for option in each.opts}
+    misplaced |= {"--dry-run", "--time-steps"}  # Or the job would be submitted after all.
     for word in command[1:]:
         if word.startswith("--") and (option := word.partition("=")[0]) in misplaced:
             raise ExperimentError(f"{option} is an option of submit. Put it before `{name}`.")

@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from guidecap.commands.options.cost import TimeSteps
 from guidecap.config.built_in import preset_names
 from guidecap.streams import never_fail
 from guidecap.training.launch.parent_watch import end_with_parent
@@ -21,8 +22,9 @@ def train(
         typer.Argument(help="data=DATASET out=RUN, then size=small, seed=1 or any other key."),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the config, the stages and their sizes. Write nothing.")
+        bool, typer.Option("--dry-run", help="Print the cost, the config and the stages. Write nothing.")
     ] = False,
+    time_steps: TimeSteps = False,
 ) -> None:
     """Train every stage of a preset. The same command, or `guidecap train RUN`, resumes an unfinished run.
 
@@ -31,7 +33,7 @@ def train(
     end_with_parent()
     from guidecap.config.recipes import check_paths, layered
 
-    config = layered(preset, settings or [])
+    config, dry_run = layered(preset, settings or []), dry_run or time_steps
     check_paths(config, needs_out=not (dry_run or config.trainer.fast_dev_run))
 
     from callbacks.preemption import Interrupted
@@ -40,12 +42,16 @@ def train(
     from guidecap.training.launch.devices import best_device, is_first_process
     from guidecap.training.launch.failing_rank import exit_without_teardown
 
+    if "cpu" in (config.trainer.accelerator, best_device().type) and (time_steps or not dry_run):
+        keep_freed_memory()
     if dry_run:
-        print(trials.describe_plan(config))
+        from guidecap.training.costs.total import cost_of_run
+
+        plan, cost = trials.describe_plan(config), cost_of_run(config, time_steps)
+        print(cost.comments() + plan)
+        cost.check_disk(dry_run=True)
         return
     never_fail("stdout")  # A user's callback may print.
-    if "cpu" in (config.trainer.accelerator, best_device().type):
-        keep_freed_memory()
     try:
         experiment.train(config)
     except Interrupted as stop:

@@ -21,12 +21,15 @@ from guidecap.runs.claiming import stages_to_do
 from guidecap.runs.earlier_defaults import with_its_folder
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.model_sources import HUB, is_export
+from guidecap.slurm.cost import Budget, Submission
 from guidecap.slurm.job import SlurmJob, Task
 from guidecap.slurm.queued import Claim, Queue
 from guidecap.slurm.resources import Resources
 from guidecap.slurm.study_arrays import StudyArrays
+from guidecap.studies.cost import study_cost
 from guidecap.studies.plan import plan_study
 from guidecap.studies.results import check_held_out
+from guidecap.training.costs.total import Cost
 from guidecap.training.launch.devices import check_counts
 from guidecap.training.plan import check_length
 from lightning_modules.options import StageOptions
@@ -36,30 +39,40 @@ log = logging.getLogger(__name__)
 IMAGES_THAT_BUSY_A_GPU = 16
 
 
-def train_jobs(arguments: list[str], resources: Resources, after: Sequence[int]) -> list[SlurmJob]:
+def train_jobs(arguments: list[str], budget: Budget, after: Sequence[int]) -> Submission:
     """One of the jobs that it comes `after` may be making the dataset."""
-    config = resolve(arguments[1], arguments[2:])
+    config, resources = resolve(arguments[1], arguments[2:]), budget.resources
     if not (config.data and config.out):
         raise ExperimentError("data= or out= is missing. Write `train PRESET data=DATASET out=RUN`.")
     config = with_its_folder(config)
     out = _absolute(config.out)
     if not _Checker(resources, bool(after)).has_work(config):
         log.info("%s is finished: there is nothing to submit.", out)
-        return []
+        return Submission([])
     claim = Claim.of(out, config)
     if number := Queue([out], after).job_for(claim):
         log.info("%s is already queued as job %s: there is nothing to submit.", out, number)
-        return []
+        return Submission([])
     task = Task(out.name, arguments, claim=claim)
-    return [SlurmJob(out.name, [task], resources, out, [out, *_inputs(config.data, arguments)])]
+    jobs = [SlurmJob(out.name, [task], resources, out, [out, *_inputs(config.data, arguments)])]
+    if not _is_prepared(config.data):
+        return Submission(jobs)
+    cost = Cost([budget.estimator(resources).run(out.name, config)], out, _on_gpu(config, resources))
+    return Submission(jobs, budget.checked(cost, jobs, resources))
 
 
 def study_jobs(
-    arguments: list[str], resources: Resources, after: Sequence[int], tables_only: bool, runs_per_gpu: int = 0
-) -> list[SlurmJob]:
+    arguments: list[str],
+    budget: Budget,
+    after: Sequence[int],
+    tables_only: bool,
+    runs_per_gpu: int = 0,
+    rows: str | None = None,
+) -> Submission:
     """The shared stages, then an array of runs for each of them, then the table."""
+    resources = budget.resources
     each_run = _one_process(resources) if runs_per_gpu else resources
-    study, checker = plan_study(arguments[1], arguments[2:]), _Checker(each_run, bool(after))
+    study, checker = plan_study(arguments[1], arguments[2:], only=rows), _Checker(each_run, bool(after))
     logs, paths = study.out / "slurm", [study.out, study.records or study.out, *_named_paths(arguments)]
     for data, recipe in dict.fromkeys(
         (run.config.data, run.train[1]) for run in (*study.shared, *study.runs)
@@ -70,11 +83,18 @@ def study_jobs(
         check_held_out(study)
     arrays = StudyArrays(study, to_do, Queue((run.out for run in to_do), after), logs, paths)
     jobs = arrays.jobs(each_run, resources, runs_per_gpu)
-    table = Task("table", [*arguments, "--tables-only"])
+    table = Task("table", [*arguments, *(["--rows", rows] if rows else []), "--tables-only"])
     # A run is scored in its own job, unless another study queued it. Ensembles are left to the table.
     decodes = bool(arrays.earlier) or any(len(entry.jobs) > 1 for row in study.entries for entry in row)
-    asked, follows = _one_process(resources, decodes), [*jobs, *arrays.earlier]
-    return [*jobs, SlurmJob(f"{study.name}-table", [table], asked, logs, paths, follows=list(follows))]
+    asked = _one_process(resources, decodes)
+    jobs.append(
+        SlurmJob(f"{study.name}-table", [table], asked, logs, paths, follows=[*jobs, *arrays.earlier])
+    )
+    if not (to_do and _is_prepared(to_do[0].config.data)):
+        return Submission(jobs)
+    on_gpu = _on_gpu(to_do[0].config, resources)
+    cost = study_cost(study, to_do, budget.estimator(each_run), on_gpu, left_out=arrays.queued)
+    return Submission(jobs, budget.checked(cost, jobs, each_run))
 
 
 def agent_jobs(arguments: list[str], resources: Resources, trials: int, runs_per_gpu: int) -> list[SlurmJob]:
@@ -152,6 +172,16 @@ class _Checker:
                     "batch_size, which changes the recipe.",
                     *(options.batch_size, gpus, options.batch_size / gpus, IMAGES_THAT_BUSY_A_GPU),
                 )
+
+
+def _is_prepared(data: str) -> bool:
+    if not (is_there := (_absolute(data) / MANIFEST).exists()):
+        log.info("The cost cannot be estimated or checked until %s has been prepared.", data)
+    return is_there
+
+
+def _on_gpu(config: Config, resources: Resources) -> bool:
+    return bool(resources.gpus) and config.trainer.accelerator != "cpu"
 
 
 def _one_process(resources: Resources, uses_gpu: bool = True) -> Resources:

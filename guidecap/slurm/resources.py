@@ -71,6 +71,12 @@ class Resources:
         return self.gpus or self.tasks or 1
 
     @property
+    def memory_bytes(self) -> int:
+        """0 if it is not known: to SLURM, `--mem 0` means all of a node's. A bare number is in M."""
+        amount = (self.memory or "0").upper().removesuffix("B")
+        return int(amount.rstrip("KMGT")) * 1024 ** ("KMGT".find(amount[-1]) + 1 or 2)
+
+    @property
     def warning_seconds(self) -> int:
         return self.warning or (max(1, min(300, _seconds(self.time) // 4)) if self.time else 300)
 

@@ -35,13 +35,14 @@ class StudyArrays:
             self.claims[job] = replace(self.claims[lender], until=TWIN_STAGE)
             queued |= {job: number} if (number := queue.job_for(self.claims[job])) else {}
         # What each job waits for, if that is still to be trained.
-        sources = {job.out: job for job in shared}
-        self.needs = {job: job.needs and sources.get(job.needs) for job in (*beginnings.values(), *runs)}
+        sources: dict[Path | None, Job] = {job.out: job for job in shared}
+        self.needs = {job: sources.get(job.needs) for job in (*beginnings.values(), *runs)}
         self.needs |= {job: beginnings.get(lenders.get(job, job), self.needs[job]) for job in runs}
         self.commands = {job: job.taking_from(lender).train for job, lender in lenders.items()}
         self.shared, self.beginnings, self.runs = (
             [job for job in jobs if job not in queued] for jobs in (shared, beginnings.values(), runs)
         )
+        self.queued = set(queued)
         self.places: dict[Job, tuple[SlurmJob, int] | str] = dict(queued)
         self.earlier = list(dict.fromkeys(number.partition("_")[0] for number in queued.values()))
         if queued:

@@ -37,10 +37,11 @@ VARIABLES_OF_OPTION = {
 }
 
 
-def preview(jobs: Sequence[SlurmJob], after: Sequence[int]) -> str:
+def preview(jobs: Sequence[SlurmJob], after: Sequence[int], comments: str = "") -> str:
     """The scripts, with a job's name in place of the number that SLURM has yet to give it."""
     numbers = {job.name: f"<{file_stem(job)}>" for job in jobs}
-    return "\n".join(write_script(job, _dependencies(job, numbers, after)) for job in jobs)
+    scripts = "\n".join(write_script(job, _dependencies(job, numbers, after)) for job in jobs)
+    return scripts.replace("\n", f"\n{comments}", 1)  # Below the `#!`, so that sbatch still takes the script.
 
 
 def submit_jobs(jobs: Sequence[SlurmJob], after: Sequence[int]) -> list[str]:

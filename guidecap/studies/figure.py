@@ -1,5 +1,6 @@
 """A study's differences in CIDEr as a figure: a point and its interval for each."""
 
+import io
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from caption_metrics.significance import Difference, Scope
-from datamodules.io.atomic import atomic_file
+from guidecap.outputs import write_output
 
 CREATOR = "guidecap study"
 ROW_INCHES = 0.32
@@ -32,7 +33,8 @@ def save_differences(path: Path, differences: Mapping[str, Difference], split: s
     lines += [
         f"{MARKS[each]} compares {each}, and cannot judge the methods" for each in MARKS if each in scopes
     ]
-    with matplotlib.rc_context(STYLE), atomic_file(path) as file:
+    file = io.BytesIO()
+    with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(4, ROW_INCHES * (len(rows) + 1)))
         axes = figure.add_subplot(xlabel="\n".join(lines))
         axes.axvline(0, color="grey", linewidth=1)
@@ -44,3 +46,4 @@ def save_differences(path: Path, differences: Mapping[str, Difference], split: s
             places, ["{:+.1f} ({:+.1f}, {:+.1f})".format(*row) for row in rows]
         )
         figure.savefig(file, format="svg", bbox_inches="tight", metadata={"Creator": CREATOR, "Date": None})
+    write_output(path, file.getvalue())

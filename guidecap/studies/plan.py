@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from datamodules.io.paths import user_path
+from datamodules.problems import listed
 from guidecap.config.keys import Flat, as_overrides, flat_config, overridden
 from guidecap.config.methods import stages_of
 from guidecap.config.paths import PLACEHOLDER
@@ -33,8 +34,13 @@ MACHINERY = (
 )
 
 
-def plan_study(name: str, overrides: Sequence[str], needs_data: bool = True) -> Study:
-    """Checks every run's config. Folders are named by content, so studies with one `out` share their runs."""
+def plan_study(
+    name: str, overrides: Sequence[str], needs_data: bool = True, only: str | None = None
+) -> Study:
+    """Checks every run's config. Folders are named by content, so studies with one `out` share their runs.
+
+    `only` lists the rows to keep, by their numbers.
+    """
     given = CommandLine.parse(overrides)
     name, file = read_study(name, given)
     common: Flat = {"wandb.group": name} | file.settings
@@ -59,7 +65,7 @@ def plan_study(name: str, overrides: Sequence[str], needs_data: bool = True) -> 
         if not row.seeds or len(set(row.seeds)) < len(row.seeds):
             raise ExperimentError(f"The seeds must be one or more different numbers, not {row.seeds}.")
     configs = Configs(common | {"data": str(data or "")})
-    rows = crossed(file, configs)
+    rows = _chosen(crossed(file, configs), only)
     file = replace(file, rows=[row for row, _ in rows])
 
     def planned(earlier: bool, across_seeds: bool = False) -> Study:
@@ -69,6 +75,21 @@ def plan_study(name: str, overrides: Sequence[str], needs_data: bool = True) -> 
     if may_be_earlier(study) and was_begun_earlier(earlier := planned(earlier=True)):
         return planned(earlier=True, across_seeds=True) if shares_across_seeds(earlier) else earlier
     return study
+
+
+def _chosen(rows: list[tuple[Row, Config]], only: str | None) -> list[tuple[Row, Config]]:
+    if only is None:
+        return rows
+    numbered, wanted = {str(number): row for number, row in enumerate(rows, 1)}, only.split(",")
+    if not numbered.keys() >= set(wanted):
+        known = listed([f"{number}  {row.name}" for number, (row, _) in numbered.items()])
+        raise ExperimentError(f"--rows {only} should list the numbers of rows, as in --rows 1,2:\n{known}")
+    kept = [row for number, row in numbered.items() if number in wanted]
+    names = {row.name for row, _ in kept}
+    return [
+        (replace(row, against=[each for each in row.against if each in names]), config)
+        for row, config in kept
+    ]
 
 
 class _Planner:

@@ -23,6 +23,10 @@ class Slots:
         self._each = each or 1
         self._load = Counter[str]()
 
+    @property
+    def count(self) -> int:
+        return self._each * len(self._gpus or CPU)
+
     def take(self, trainer: TrainerConfig) -> tuple[str, ...] | None:
         """The least busy GPUs that the run needs, or None while they are full."""
         chosen = tuple(sorted(self._gpus or CPU, key=self._load.__getitem__)[: trainer.devices or 1])
@@ -35,7 +39,7 @@ class Slots:
         self._load.subtract(taken)
 
     def environment(self, taken: tuple[str, ...]) -> dict[str, str]:
-        at_once = self._each * len(self._gpus or CPU)
+        at_once = self.count
         threads = {"OMP_NUM_THREADS": str(max(torch.get_num_threads() // at_once, 1))} if at_once > 1 else {}
         environment = threads | dict(os.environ)
         if self._gpus:

@@ -4,15 +4,15 @@ import csv
 import logging
 import re
 import statistics
+from itertools import count
 from pathlib import Path
 
 from caption_metrics.escaping import for_spreadsheet
 from caption_metrics.significance import Difference, Scope
 from caption_metrics.tables import Table, p_text
-from datamodules.io.atomic import write_text
 from datamodules.io.text_files import read_text
-from guidecap.errors import ExperimentError
-from guidecap.studies.figure import CREATOR, save_differences
+from guidecap import outputs
+from guidecap.studies.figure import save_differences
 from guidecap.studies.file import OTHER_COLUMNS
 from guidecap.studies.results import RowResult
 from guidecap.studies.study import Study
@@ -26,26 +26,31 @@ DIFFERENCES_NOTE = (
 UNTESTED_NOTE = (
     " A row that compares {} leaves out some of the luck of training, and cannot judge the methods."
 )
-# The whole of each file as we write it, so that a user's notes around a table are not lost.
-_OUTPUTS = {
-    ".md": r"(# .*\n\n\| System .*\n(\|.*\n)+\n(Scores ×100|Measured|Each interval) .*\n\n?)+",
-    ".tex": r"(\\begin\{table\}  % needs .*\n"
-    r"(\\(centering|caption|provide|resize|\w+\{tabular|\w+rule).*\n|.*\\\\\n)+"
-    r"\\end\{table\}\n\n?)+",
-    ".csv": r"system,seeds(,.*_(mean|sd|paper))?\n(?s:.*)",
-    "-differences.csv": r"system,against,seeds,their_seeds,(?s:.*)",
-    "-differences.svg": rf"(?s:.*<dc:title>{CREATOR}</dc:title>.*)",
-}
+_ENDINGS = (".md", ".tex", "-differences.csv", "-differences.svg", ".csv")
 
 
 def check_replaceable(study: Study) -> None:
-    for ending, ours in _OUTPUTS.items():
-        path = _path(study, ending)
-        text = path.read_text("utf-8-sig", errors="replace") if path.is_file() else None
-        if path.exists() and (text is None or (text and not re.fullmatch(ours, text))):
-            raise ExperimentError(
-                f"{path} exists, and is not as a study wrote it. Move it, or give another out=."
-            )
+    if not _predates_checksums(study):
+        for ending in _ENDINGS:
+            outputs.check_replaceable(_path(study, ending), "out=")
+
+
+def _predates_checksums(study: Study) -> bool:
+    """Earlier releases wrote tables without them, and a study that one of them began must carry on."""
+    sheet = _path(study, ".csv")
+    unrecorded = sheet.is_file() and not outputs.checksums_file(sheet).exists()
+    return unrecorded and sheet.read_bytes().startswith(b"system,seeds")
+
+
+def _set_aside(study: Study) -> None:
+    """Nothing shows whether these tables have been edited, so they are kept."""
+    names = (study.out / f"earlier-tables-{number}" for number in count(1))
+    folder = next(name for name in names if not name.exists())
+    folder.mkdir()
+    for ending in _ENDINGS:  # The sheet goes last, so that a move which was cut short is finished later.
+        if (path := _path(study, ending)).exists():
+            path.rename(folder / path.name)
+    log.info("The earlier tables are now in %s.", folder)
 
 
 def write_tables(study: Study, results: list[RowResult]) -> str:
@@ -58,13 +63,15 @@ def write_tables(study: Study, results: list[RowResult]) -> str:
     if _has_lost_results(study, results):
         log.warning("No tables are written, because results are missing. Check out= and records=.")
         return markdown
+    if _predates_checksums(study):
+        _set_aside(study)
     if compared:
-        write_text(_path(study, "-differences.csv"), _differences_sheet(results).csv())
+        outputs.write_output(_path(study, "-differences.csv"), _differences_sheet(results).csv().encode())
     if drawn := _cider_differences(results):
         save_differences(_path(study, "-differences.svg"), drawn, study.file.split)
-    write_text(_path(study, ".md"), markdown)
-    write_text(_path(study, ".tex"), "\n".join(table.latex() for table in tables))
-    write_text(_path(study, ".csv"), _scores_sheet(results).csv())
+    outputs.write_output(_path(study, ".md"), markdown.encode())
+    outputs.write_output(_path(study, ".tex"), "\n".join(table.latex() for table in tables).encode())
+    outputs.write_output(_path(study, ".csv"), _scores_sheet(results).csv().encode())
     log.info("Wrote %s.md, .tex and .csv.", study.out / study.name)
     if drawn:
         log.info("The differences are drawn in %s.", _path(study, "-differences.svg"))

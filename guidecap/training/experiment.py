@@ -29,6 +29,7 @@ from guidecap.runs.claiming import record_launch, record_search, warn_of_edited_
 from guidecap.runs.folder import ProgressRecord, RunFolder, StageSummary
 from guidecap.runs.ingredients import code_digests
 from guidecap.runs.resuming import resume_point, surviving_best
+from guidecap.training.costs.disk import check_room_for
 from guidecap.training.launch.devices import is_first_process
 from guidecap.training.plan import Plan
 from guidecap.training.stage_trainer import (
@@ -82,6 +83,8 @@ class Experiment:
                 record_search(self.folder, self.config)
             return
         self.module = self.plan.build_module()
+        if self.is_rank_zero:
+            check_room_for(self.plan, self.module)
         self.source_weights = self._whole_source()
         with ExitStack() as stack:
             if self.is_rank_zero:

@@ -61,6 +61,16 @@ def test_tables_in_one_folder_share_their_runs():
     assert {job.out for job in ensembles.runs} == {job.out for job in single.runs}
 
 
+def test_rows_are_chosen_by_number_and_keep_their_runs_and_the_controls_that_remain():
+    whole, part, no_control = (
+        plan_study("fc,fc-hsg,updown", PLACES, only=each) for each in (None, "3,1", "2")
+    )
+    assert [job.out for job in part.runs] == [job.out for job in whole.runs[::2]] and not part.shared
+    assert [row.against for row in (*part.file.rows, *no_control.file.rows)] == [[], ["fc"], []]
+    with pytest.raises(ExperimentError, match="3  updown"):
+        plan_study("fc,fc-hsg,updown", PLACES, only="4")
+
+
 def test_a_grid_multiplies_presets_settings_and_seeds(tmp_path):
     text = "presets: [fc, fc-hsg]\nseeds: [3, 4]\n"
     text += "grid: {model.hidden: [8, 16], hsg.cross_entropy_weight: [0, 1]}"
@@ -200,8 +210,19 @@ def test_tables_replace_only_tables(guidecap, tmp_path, ending):
         write_tables(study, [RowResult("fc", 1, {"CIDEr": [1.0]}, {}, {("CIDEr", "fc"): None})])
     text = "Notes\n" if "csv" in ending else path.read_text() + "Notes\n"
     path.write_text(text)
-    assert "is not as a study wrote it" in guidecap("study", *arguments).err
+    assert "or it has been edited" in guidecap("study", *arguments).err
     assert path.read_text() == text
+
+
+def test_tables_of_an_earlier_release_are_kept_beside_the_new_ones(tmp_path):
+    study = plan_study(study_file(tmp_path, "presets: [fc]\ncolumns: [CIDEr]"), ["data=d", f"out={tmp_path}"])
+    earlier = {"mine.csv": "system,seeds\nfc,1\n", "mine.md": "A table with notes"}
+    for name, text in earlier.items():
+        (tmp_path / name).write_text(text)
+    for _ in range(2):
+        markdown = write_tables(study, [RowResult("fc", 1, {"CIDEr": [1.0]}, {})])
+    assert (tmp_path / "mine.md").read_text() == markdown
+    assert {path.name: path.read_text() for path in tmp_path.glob("earlier-tables-*/*")} == earlier
 
 
 def test_the_figure_shows_each_difference_keeps_names_as_text_and_replaces_only_itself(tmp_path):
@@ -223,7 +244,7 @@ def test_the_figure_shows_each_difference_keeps_names_as_text_and_replaces_only_
     } <= set(ElementTree.fromstring(drawing).itertext())
     assert "single runs leaves out some of the luck" in (tmp_path / "mine.md").read_text()
     path.write_text("<svg/>")
-    with pytest.raises(ExperimentError, match="is not as a study wrote it"):
+    with pytest.raises(ExperimentError, match="or it has been edited"):
         write_tables(study, results)
 
 

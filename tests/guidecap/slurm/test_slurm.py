@@ -347,7 +347,7 @@ def test_without_sbatch_nothing_is_written(submit, train, monkeypatch, tmp_path)
 
 @pytest.mark.parametrize("changed", [False, True])
 def test_a_job_notices_other_code_than_submitted_it(monkeypatch, tmp_path, caplog, changed):
-    monkeypatch.setattr(provenance, "ROOT", tmp_path)
+    monkeypatch.setattr(provenance, "EXPERIMENTS", tmp_path / "experiments")
     (tmp_path / "experiments").mkdir()
     (tmp_path / "experiments" / "preset.yaml").write_text("seed: 0")
     monkeypatch.setenv(provenance.SUBMITTED_CODE, json.dumps(submitted := provenance.code_version()))
