@@ -36,6 +36,7 @@ BEFORE = {
     "evaluation.md": [dataset("coco"), run("updown-hsg")],
     "guides.md": [dataset("siglip"), dataset("other"), dataset("mine")],
     "ltg.md": ["guidecap download coco coco"],
+    "reproducing.md": [dataset("ltg"), dataset("hsg")],
     "report.md": [dataset("coco"), run("updown"), run("updown-hsg")],
     "training.md": [dataset("coco"), dataset("flickr8k")],
     "wandb.md": [dataset("coco")],
