@@ -25,7 +25,8 @@ docs: .venv/installed
 
 # Uses the Python that is active, because a GPU machine usually has its own build of torch.
 gpu-check:
-	$(PYTHON) -m pytest -m cuda tests/lightning_modules tests/guidecap/training/test_gpu_training.py
+	$(PYTHON) -m pytest -m cuda tests/lightning_modules tests/guidecap/training/test_gpu_training.py \
+		tests/guidecap/training/test_costs.py
 	$(PYTHON) -m benchmarks --device cuda --images 32
 	$(PYTHON) -m benchmarks --device cuda --images 32 --only updown_xe --only updown_scst cuda_graphs=true
 
