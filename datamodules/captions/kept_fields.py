@@ -28,26 +28,28 @@ Per = Literal["image", "caption"]
 NUMBER = re.compile(
     r"[+-]?(?:(?:0|[1-9][0-9]{0,17})(?P<point>\.[0-9]*)?|(?P<bare>\.[0-9]+))(?P<e>[eE][+-]?[0-9]+)?"
 )
+NUMBER_AS_TYPED = re.compile(r"[+-]?\d[\d.,'\s]*%?")  # 1,5 and 1,250 could each be read in two ways.
 
 
 @dataclass(frozen=True)
 class Keep:
-    """One --keep: NAME or NAME=FOLDER, where NAME may end in :image or :caption."""
+    """One --keep: NAME or NAME=FOLDER, where NAME may end in :image or :caption, and then in :text."""
 
     name: str
     per: Per | None = None
     folder: Path | None = None
+    is_text: bool = False
 
     @classmethod
     def parse(cls, texts: Sequence[str]) -> list[Self]:
         parsed: dict[str, Self] = {}
         for text in dict.fromkeys(texts):
-            if not (match := re.fullmatch(r"([^=]+?)(?::(image|caption))?(?:=(.+))?", text)):
+            if not (match := re.fullmatch(r"([^=]+?)(?::(image|caption))?(?:(:text)|=(.+))?", text)):
                 raise DataError(f"--keep {text!r}: expected the name of a column, or NAME=FOLDER.")
-            name, per, folder = match.groups()
+            name, per, as_text, folder = match.groups()
             if name in parsed:
                 raise DataError(f"--keep names {name} twice. Give each field a name of its own.")
-            parsed[name] = cls(name, per, user_path(folder) if folder else None)  # type: ignore[arg-type]
+            parsed[name] = cls(name, per, user_path(folder) if folder else None, bool(as_text))  # type: ignore[arg-type]
         return [parsed[name] for name in sorted(parsed)]
 
 
@@ -56,25 +58,34 @@ class _Column:
         self.name = keep.name
         rows = [row for image in images for row in image.rows]
         if not any(self.name in row.values for row in rows):
-            others = ", ".join(dict.fromkeys(name for image in images for name in image.unread))
-            advice = f" Their other fields are: {others:.300}." if others else ""
+            unread = ", ".join(dict.fromkeys(name for image in images for name in image.unread))
+            advice = f" Their other fields are: {unread:.300}." if unread else ""
             raise DataError(f"--keep {self.name}: the caption files have no such field.{advice}")
         listing = [row for row in rows if row.captions and self._cell(row) is not None]
         self._is_listed = keep.per != "image" and bool(listing) and all(map(self._has_one_each, listing))
-        varies = self._is_listed or any(len(self._distinct(image)) > 1 for image in images)
+        own = ({repr(self._cell(row)) for row, _ in image.caption_rows} for image in images)
+        varies = self._is_listed or any(len(values) > 1 for values in own)
         self.per: Per = keep.per or ("caption" if varies else "image")
-        cells = [cell for image in images for cell in self._cells(image) if cell[0] is not None]
-        values = (_as_numbers(value, row.is_typed) for value, row in cells)
-        kinds = {None if value is None else (value.ndim > 0, value.dtype.kind) for value in values}
-        self._is_text = not kinds or None in kinds
-        self._dtype = np.int64 if all(kind and kind[1] != "f" for kind in kinds) else np.float64
+        if not (cells := [cell for image in images for cell in self._cells(image) if cell[0] is not None]):
+            raise DataError(f"--keep {self.name}: that field is empty for every {self.per}.")
+        kinds, others = set(), []
+        for value, row in cells:
+            if (numbers := _as_numbers(value, row.is_typed)) is None:
+                others.append((value, row))
+            else:
+                kinds.add(numbers.dtype.kind)
+        self._dtype = np.float64 if "f" in kinds else np.int64
+        # A slip among numbers is refused, because it must not turn them all into text.
+        words = sum(not _looks_like_number(*cell) for cell in others)
+        are_codes = bool(others) and all(re.fullmatch("[0-9]+", str(value)) for value, _ in others)
+        self._is_text = keep.is_text or (are_codes and "f" not in kinds) or 2 * words > len(cells)
 
     def _cell(self, row: Cells) -> Any:
         value = row.values.get(self.name)
         if not row.is_typed and isinstance(value, str) and value.lstrip().startswith("["):
             with suppress(ValueError, RecursionError):
                 return json.loads(value)
-        return _unless_blank(value)
+        return _unless_blank(value.strip() if isinstance(value, str) else value)
 
     def _has_one_each(self, row: Cells) -> bool:
         return isinstance(value := self._cell(row), list) and len(value) == row.captions
@@ -107,11 +118,20 @@ class _Column:
             if value is None or isinstance(value, str):
                 return (value or "").strip()
             return json.dumps(value, ensure_ascii=False, default=str)
-        if value is None or (numbers := _as_numbers(value, row.is_typed)) is None:
+        if value is None:
             raise DataError(f"{row.place}: {self.name} has no value. Give it a number")
+        if (numbers := _as_numbers(value, row.is_typed)) is None:
+            raise DataError(
+                f"{row.place}: {self.name} is {value!r:.40}. Write a plain number, such as 1250.5, "
+                f"or give --keep {self.name}:text"
+            )
         if not np.isfinite(numbers := numbers.astype(self._dtype)).all():
             raise DataError(f"{row.place}: {self.name} holds NaN or infinity")
         return numbers if numbers.ndim else numbers.item()
+
+
+def _looks_like_number(value: Any, row: Cells) -> bool:
+    return not row.is_typed and isinstance(value, str) and bool(NUMBER_AS_TYPED.fullmatch(value))
 
 
 def _unless_blank(value: Any) -> Any:

@@ -19,7 +19,7 @@ from datamodules.images.members import container_at, open_file
 from datamodules.images.pictures import is_image_name
 from datamodules.io.text_files import decode
 
-PICTURE = "__picture__"
+PICTURE = "__key__"
 SIDECARS = (".txt", ".text", ".caption", ".json")
 
 

@@ -103,7 +103,7 @@ class ImageFolder:
         name = self.images[position].file
         try:
             with open_file(self._path(position)) as file:
-                return key_of(name, hashlib.file_digest(file, xxhash.xxh3_128).digest())  # type: ignore[arg-type]
+                return key_of(name, hashlib.file_digest(file, xxhash.xxh3_128).digest())  # type: ignore[call-overload]
         except (OSError, DataError):
             return b""  # `open_image` says why.
 

@@ -76,14 +76,12 @@ class ReusedFeatures(FeatureSource):
     @property
     def image_folders(self) -> dict[str, Path]:
         """Where the datasets' pictures were, under the labels that begin their names."""
-        return {
-            under(label, inner).rstrip("/"): Path(folder)
-            for label, dataset in self._datasets.items()
-            for inner, folder in (
-                dataset.manifest.image_folders or {"": dataset.manifest.images_folder}
-            ).items()
-            if folder
-        }
+        folders = {}
+        for label, dataset in self._datasets.items():
+            if only := dataset.manifest.images_folder:
+                for inner, folder in (dataset.manifest.image_folders or {"": only}).items():
+                    folders[under(label, inner).rstrip("/")] = Path(folder)
+        return folders
 
     def stamp(self) -> str:
         return key_of([(position, held.checksum) for position, held in self.held.items()]).hex()

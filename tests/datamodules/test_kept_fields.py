@@ -39,6 +39,7 @@ def test_columns_follow_their_captions_through_cleaning(kept):
     assert dataset.fields["weight"] == ExtraField("caption", "number", "float64")
     assert dataset.fields["city"] == ExtraField("image", "text")
     assert kept(TABLE, "city:caption", name="other").extras(1) == {"city": ["Rome"]}
+    assert kept(TABLE, "weight:text", name="text").extras(1) == {"weight": ["3"]}
 
 
 SENTENCES = [{"raw": "A dog", "w": 1}, {"raw": " ", "w": 7}, {"raw": "A pup", "w": 2}]
@@ -100,6 +101,10 @@ def test_fields_are_part_of_what_a_dataset_is(kept, caplog):
         (TABLE, "wieght", "no such field. Their other fields are: weight, city, zip"),
         (TABLE, "weight:image", "line 4: weight is '9', but at .* line 2 it is '0.5'"),
         (TABLE.replace(",3,", ",NA,"), "weight", "line 3: weight has no value"),
+        (TABLE.replace(",3,", ",#DIV/0!,"), "weight", "line 3: weight is '#DIV/0!'.*--keep weight:text"),
+        ("image;caption;weight\np0.png;A dog;1,5", "weight", "line 2: weight is '1,5'"),
+        ("image,caption,w\np0.png,A dog,1\np0.png,A pup,", "w", "line 3: w has no value"),
+        ("image,caption,w\np0.png,A dog,", "w", "empty for every image"),
     ],
 )
 def test_mistakes_are_refused(kept, table, keep, message):
