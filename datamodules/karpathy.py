@@ -1,7 +1,7 @@
 """The DataModule: a prepared dataset's train, val and test splits as batches."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from inspect import signature
 from pathlib import Path
@@ -24,6 +24,7 @@ from datamodules.loading.split import Split, captioned
 from datamodules.lost_text import cut_captions, dropped_numbers, unknown_words
 from datamodules.origin import Origin
 from datamodules.pieces import HUB, Pieces
+from datamodules.teachers_view import TeachersView
 from datamodules.tokenizers import TOKENIZERS, scorers_words
 from datamodules.trained_pictures import TrainedPictures
 from datamodules.vocabulary import References, Vocabulary
@@ -94,6 +95,8 @@ class KarpathyDataModule(LightningDataModule):
         self._splits: dict[str, Split] = {}
         self._said_what_is_lost = self.scores_letters_only = False
         self.left_out: set[int] | None = None  # indices in the dataset, once `leave_out` has chosen them
+        self.labels: Mapping[int, Sequence[str]] = {}
+        self._teachers_view: TeachersView | None = None
         # Not save_hyperparameters, which would also take a subclass's, and those may not be plain values.
         self.hparams.update(path=str(self.dataset.path), more_words=list(more_words), **self._options())
 
@@ -141,7 +144,7 @@ class KarpathyDataModule(LightningDataModule):
         """The images at these places in `dataset.images`, ready for the collator."""
         records = ((int(index), self.dataset.images[index]) for index in indices)
         return [
-            Example(self.dataset.features(at), each.id, each.captions, self.extras(at))
+            Example(self.dataset.features(at), each.id, self.labels.get(at, each.captions), self.extras(at))
             for at, each in records
         ]
 
@@ -164,6 +167,11 @@ class KarpathyDataModule(LightningDataModule):
             trained = TrainedPictures.recalled(trained, self.dataset.path)
         self.left_out = {index for split in ("val", "test") for index in self.leaked(split, trained)[0]}
         self._splits.clear()
+
+    def teach(self, labels: Mapping[int, Sequence[str]], view: TeachersView | None) -> None:
+        """Adds a teacher's captions, by index in the dataset, and its features to the training batches."""
+        self.labels, self._teachers_view = labels, view
+        self._splits.pop("train", None)
 
     def references(self, split: str) -> References:
         """Whole captions, in the order of `Batch.positions`."""
@@ -223,6 +231,8 @@ class KarpathyDataModule(LightningDataModule):
     def _batch(self, split: Split, plan: BatchPlan) -> Batch:
         examples, collator = self.examples(split.indices[plan.positions]), self.collator
         images = collator.images(examples)
+        if self._teachers_view and split.name == "train":
+            images = self._teachers_view.added_to(images, split.indices[plan.positions].tolist())
         captions = collator.captions(examples, split.references.select(plan.positions))
         counts = plan.image_count, plan.caption_count
         return Batch(from_numpy(plan.positions), images, captions, *counts, plan.repeated, split.name)
@@ -233,7 +243,8 @@ class KarpathyDataModule(LightningDataModule):
 
     def _split(self, name: str) -> Split:
         if name not in self._splits:
-            self._splits[name] = Split(self.dataset, name, self.vocabulary, self.left_out or ())
+            labels = self.labels if name == "train" else {}
+            self._splits[name] = Split(self.dataset, name, self.vocabulary, self.left_out or (), labels)
         return self._splits[name]
 
     def _sampler(

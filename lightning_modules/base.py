@@ -68,7 +68,10 @@ class CaptioningModule(ValidatedModule):
             images: The features as they are stored, in half precision.
             training_positions: In training, each image's place in the training split. Otherwise None.
         """
-        return self.scaler(self.guides(images, training_positions))
+        return self.scaler(self.with_guides(images, training_positions))
+
+    def with_guides(self, images: Images, training_positions: Tensor | None) -> Images:
+        return self.guides(images, training_positions)
 
     def compile_steps(self) -> None:
         """Fuses the element-wise work of each word. Sizes are symbolic, so new batches compile nothing."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from datamodules.batch import Batch
-from lightning_modules.base import CaptioningModule, Stage, Term, Terms
+from lightning_modules.base import Stage, Term, Terms
 from lightning_modules.blocks.caption_decoder import Trace
 from lightning_modules.blocks.captioner import Captioner, Reading
 from lightning_modules.blocks.first_state import StateTransformation
@@ -18,19 +18,24 @@ from lightning_modules.diagnosis.hsg import diagnose_hsg, leads, teacher_checks
 from lightning_modules.diagnosis.measuring import Checks, Diagnosis, Probe
 from lightning_modules.options import DataShape, HsgOptions, Optimisation, TeacherForcing
 from lightning_modules.self_critical import Rollout, mean_of_others
+from lightning_modules.teachers.student import Student
 
 log = logging.getLogger(__name__)
 
 
-class HiddenStateGuidance(CaptioningModule):
-    """The captioner is the student. Its hidden states are drawn to a teacher's, which read the answers."""
+class HiddenStateGuidance(Student):
+    """The captioner is the student. Its hidden states are drawn to a teacher's, which read the answers.
 
-    stages: ClassVar[tuple[str, ...]] = ("teacher", "transformation", *CaptioningModule.stages)
+    With `hsg.teacher`, all of this gives way to a teacher from outside, which `Student` learns from.
+    """
+
+    stages: ClassVar[tuple[str, ...]] = ("teacher", "transformation", *Student.stages)
     training_only: ClassVar[tuple[str, ...]] = ("teacher",)
 
     def __init__(self, shape: DataShape, captioner: Captioner, *, hsg: HsgOptions, **others: Any) -> None:
-        super().__init__(shape, captioner, **others)
-        self.hsg = hsg
+        super().__init__(shape, captioner, hsg=hsg, **others)
+        if hsg.teacher:
+            return
         decoder = captioner.decoder
         # The teacher starts from its encoder, and the student from an estimate of that.
         captioner.start = None
@@ -41,7 +46,8 @@ class HiddenStateGuidance(CaptioningModule):
     @classmethod
     def check_settings(cls, settings: Mapping[str, Any]) -> None:
         super().check_settings(settings)
-        if settings["self_critical.epochs"] and settings["self_critical.samples"] < 2:
+        alone = settings["self_critical.epochs"] and settings["self_critical.samples"] < 2
+        if alone and not settings["hsg.teacher"]:
             raise ValueError(
                 "self_critical.samples must be at least 2 for Hidden State Guidance, which centres each "
                 "sample's word-level reward on the others"
@@ -99,12 +105,16 @@ class HiddenStateGuidance(CaptioningModule):
         return first, trace.captions.unpack(_squared_distance(trace.hidden, target.hidden))
 
     def trace_terms(self, batch: Batch, reading: Reading, trace: Trace) -> Terms:
+        if self.hsg.teacher:
+            return super().trace_terms(batch, reading, trace)
         first, later = self.state_losses(batch, reading, trace)
         total = (first * (batch.captions.lengths > 0).sum(dim=1)).sum() + later.sum()
         states = Term(total / batch.caption_count, self.hsg.cross_entropy_weight)
         return super().trace_terms(batch, reading, trace) | {"states": states}
 
     def rollout_terms(self, batch: Batch, reading: Reading, rollout: Rollout) -> Terms:
+        if self.hsg.teacher:
+            return super().rollout_terms(batch, reading, rollout)
         samples, weight = rollout.rewards.size(1), self.hsg.self_critical_weight
         if samples < 2:
             raise ValueError(
@@ -123,14 +133,14 @@ class HiddenStateGuidance(CaptioningModule):
         return super().rollout_terms(batch, reading, rollout) | terms
 
     def checks(self, batch: Batch, reading: Reading | None) -> Checks:
-        has_student = self.stages.index(self.stage) > self.stages.index("teacher")
+        has_student = not self.hsg.teacher and self.stages.index(self.stage) > self.stages.index("teacher")
         return super().checks(batch, reading) | (teacher_checks(self, batch) if has_student else {})
 
     def diagnose(self, probe: Probe) -> dict[str, Diagnosis]:
-        return super().diagnose(probe) | {"hsg": diagnose_hsg(self, probe)}
+        return super().diagnose(probe) | ({} if self.hsg.teacher else {"hsg": diagnose_hsg(self, probe)})
 
-    def word_losses(self, batch: Batch, reading: Reading, trace: Trace) -> Tensor:
-        return self.state_losses(batch, reading, trace)[1]
+    def word_losses(self, batch: Batch, reading: Reading, trace: Trace) -> Tensor | None:
+        return None if self.hsg.teacher else self.state_losses(batch, reading, trace)[1]
 
     def on_train_end(self) -> None:
         """Warns before the next stage is spent. After `transformation` the student is a plain decoder."""

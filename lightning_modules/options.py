@@ -5,12 +5,12 @@ it, or the stages that it is `not_in`. Each field's docstring becomes its row in
 """
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field
 
 from datamodules.checks import Checked, Count, CountOrZero, Fraction, NonNegative
-from datamodules.limits import MAX_FEEDFORWARD_WIDTH, MAX_LAYER_WIDTH, MAX_REPEATS
+from datamodules.limits import MAX_CAPTIONS_PER_IMAGE, MAX_FEEDFORWARD_WIDTH, MAX_LAYER_WIDTH, MAX_REPEATS
 from datamodules.origin import Origin
 
 if TYPE_CHECKING:  # Settings are checked before torch is imported.
@@ -21,6 +21,10 @@ Width = Annotated[int, Field(ge=1, le=MAX_LAYER_WIDTH)]
 Repeats = Annotated[int, Field(ge=1, le=MAX_REPEATS)]
 RepeatsOrZero = Annotated[int, Field(ge=0, le=MAX_REPEATS)]
 OPTIMISERS = {"adam": "Adam", "adamw": "AdamW", "adagrad": "Adagrad", "sgd": "SGD"}
+TEACHERS = {
+    "words": "lightning_modules.teachers.words:WordTeacher",
+    "states": "lightning_modules.teachers.states:StateTeacher",
+}
 
 
 def name_and_arguments(named: Named) -> tuple[str, dict[str, Any]]:
@@ -142,6 +146,31 @@ class HsgOptions(Checked):
     self_critical_weight: NonNegative = field(default=0.001, metadata={"stage": "self_critical"})
     """The weight λ of the state loss in the self-critical stage. With both weights at 0, the teacher only
     gives the student its first weights, which is HSG's strict control."""
+    teacher: str | None = None
+    """A run, checkpoint or export that is the [teacher](hsg.md#a-teacher-from-outside) in place of the
+    paper's. The `teacher` and `transformation` stages and the three settings above are then unused."""
+    teacher_data: str | None = None
+    """A dataset that has the training pictures with that teacher's features. By default it is the run's own
+    if that has the same features, and otherwise the one that the teacher was trained on."""
+    match: Annotated[Named, importable(*TEACHERS)] = "words"
+    """The student matches that teacher's distribution of `words`, its hidden `states`, or what your own
+    `module:Class` compares."""
+    match_weight: NonNegative = field(default=1.0, metadata={"stage": "cross_entropy"})
+    """The weight of that match in the cross-entropy stage, where the captions' own loss has weight 1."""
+    self_critical_match_weight: NonNegative = field(default=0.0, metadata={"stage": "self_critical"})
+    """The weight of that match along the student's samples in the self-critical stage."""
+    labels: Annotated[int, Field(ge=0, le=MAX_CAPTIONS_PER_IMAGE)] = field(
+        default=0, metadata={"stage": "cross_entropy"}
+    )
+    """That teacher writes this many captions for each training image that has none, and the cross-entropy
+    stage trains on them too."""
+
+    replaced_stages: ClassVar[tuple[str, ...]] = ("teacher", "transformation")
+    # Each is read only with a teacher from outside, or only without one.
+    outside_only: ClassVar[tuple[str, ...]] = (
+        *("teacher_data", "match", "match_weight", "self_critical_match_weight", "labels"),
+    )
+    papers_only: ClassVar[tuple[str, ...]] = ("embedding", "cross_entropy_weight", "self_critical_weight")
 
 
 @dataclass

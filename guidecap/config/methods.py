@@ -20,7 +20,30 @@ if TYPE_CHECKING:
 
 def stages_of(config: Config) -> list[str]:
     """The stages that are switched on, whatever `until` says."""
-    return [stage for stage in method_class(config.method).stages if config.epochs(stage)]
+    return [stage for stage in _possible_stages(config) if config.epochs(stage)]
+
+
+def _possible_stages(config: Config) -> list[str]:
+    replaced = config.hsg.replaced_stages if outside_teacher(config) else ()
+    return [stage for stage in method_class(config.method).stages if stage not in replaced]
+
+
+def outside_teacher(config: Config) -> str | None:
+    """`hsg.teacher`, if the method reads it."""
+    is_read = config.hsg.teacher and "hsg" in sections_of(method_class(config.method))
+    return config.hsg.teacher if is_read else None
+
+
+def matched_stages(config: Config) -> list[str]:
+    """Those in which the student matches a teacher from outside."""
+    hsg = config.hsg
+    weights = {"cross_entropy": hsg.match_weight, "self_critical": hsg.self_critical_match_weight}
+    return [stage for stage in stages_of(config) if weights.get(stage)] if outside_teacher(config) else []
+
+
+def teacher_in_use(config: Config) -> str | None:
+    """None too for the control, whose teacher is neither matched nor asked for captions."""
+    return outside_teacher(config) if matched_stages(config) or config.hsg.labels else None
 
 
 def build_module(config: Config, shape: DataShape) -> "CaptioningModule":
@@ -67,11 +90,13 @@ def check_method(config: Config) -> None:
     kind, stages = method_class(config.method), stages_of(config)
     captioning = captioning_stages(kind.stages)
     # What `init` lets a run skip is checked once its weights have been read.
-    for stage in kind.stages if not (config.init and set(captioning) & set(stages)) else ():
+    for stage in _possible_stages(config) if not (config.init and set(captioning) & set(stages)) else ():
         if stage not in (*stages, *captioning[1:]):
             raise ExperimentError(f"{stage}.epochs must be at least 1: {config.method} needs that stage.")
     if config.until and config.until not in stages:
         raise ExperimentError(f"until must be one of {', '.join(stages)}, not {config.until!r}.")
+    if "hsg" in sections_of(kind):
+        _check_teacher(config)
     if "self_critical" in stages:
         build_reward(config.self_critical)
     for stage in stages:
@@ -91,6 +116,22 @@ def check_method(config: Config) -> None:
         kind.check_settings(flat_config(config))
     except ValueError as error:
         raise ExperimentError(f"{error}.") from error
+
+
+def _check_teacher(config: Config) -> None:
+    """A setting for the other kind of teacher would be ignored, and the run would not be what was asked."""
+    hsg = config.hsg
+    if not hsg.teacher:
+        for name in hsg.outside_only:
+            if getattr(hsg, name) != keys_of()[f"hsg.{name}"].default:
+                raise ExperimentError(f"hsg.{name} needs a teacher from outside. Give hsg.teacher too.")
+        return
+    meant = {"cross_entropy_weight": "match_weight", "self_critical_weight": "self_critical_match_weight"}
+    for papers, own in meant.items():
+        if f"hsg.{papers}" in config.given and f"hsg.{own}" not in config.given:
+            raise ExperimentError(
+                f"hsg.{papers} is for the paper's teacher. With hsg.teacher, give hsg.{own}."
+            )
 
 
 def _check_optimiser(options: Optimisation, key: str) -> None:

@@ -196,7 +196,7 @@ class Config(BuiltInSections, Checked):
     init: str | None = None
     """A [trained model to start from](#starting-from-a-trained-model)."""
     trust_code: bool = False
-    """`true` lets an export that is given as `init` import the class that it names."""
+    """`true` lets an export that is given as `init` or `hsg.teacher` import the class that it names."""
     until: str | None = None
     """The run stops after this stage. The same command without `until` goes on from there."""
     compile: bool = False

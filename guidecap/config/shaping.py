@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from guidecap.config.declarations import keys_of, method_class
 from guidecap.config.keys import Flat, flat_config, flatten
-from guidecap.config.methods import stages_of
+from guidecap.config.methods import outside_teacher, stages_of
 from guidecap.config.schema import Config
 from lightning_modules.arguments import sections_of, to_plain
 from lightning_modules.catalogue import ALWAYS_RECORDED
@@ -52,7 +52,7 @@ def has_effect(key: str, config: Config, until: str | None = None) -> bool:
         return False
     if not name or section in FOR_EVERY_METHOD or (section in stages and name in ("epochs", "source")):
         return True
-    on = [stage for stage in stages if config.epochs(stage)]
+    on = [stage for stage in stages_of(config) if stage in stages]
     return section in ("options", *sections_of(kind), *on) and bool(stages_reading(key, config.method, on))
 
 
@@ -60,6 +60,10 @@ def _is_switched_off(key: str, config: Config) -> bool:
     section, _, name = key.partition(".")
     if name in ("decay_factor", "decay_epochs") and section in method_class(config.method).stages:
         return config.stage(section).schedule not in ("step", "plateau")
+    if section == "hsg":
+        return name in (config.hsg.papers_only if config.hsg.teacher else config.hsg.outside_only)
+    if section in config.hsg.replaced_stages and outside_teacher(config):
+        return True
     if key == "captions.min_count":
         return config.captions.tokenizer.startswith("hf:")
     return (key == "model.lstm_init_range" and config.model.init_range is not None) or (
@@ -82,6 +86,7 @@ def shaping_settings(config: Config) -> Flat:
     patterns += [f"{section}.*" for section in sections]
     patterns += [f"{stage}.source" for stage in borrowed]
     values = flat_config(config) | {f"{stage}.epochs": config.epochs(stage) for stage in stages}
+    del values["hsg.teacher_data"]  # Like `data`, it may move, and is known by its digest.
     return _recorded(read_in(matching(values, patterns), config.method, stages), config)
 
 

@@ -41,7 +41,7 @@ def diagnose(
         (splits.dataset.images[index] for index in splits.dataset.indices("train")),
         vocabulary.pieces or vocabulary.tokenizer,
         model.config.captions.min_count,
-        vocabulary.words if model.config.init else (),
+        vocabulary.words if model.config.init or model.config.hsg.labels else (),
     )
     if learnt.words != vocabulary.words:
         raise ExperimentError(

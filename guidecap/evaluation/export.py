@@ -19,6 +19,7 @@ from guidecap.runs.exports import check_destination, write_export
 from guidecap.runs.memory import pictures_behind
 from guidecap.runs.model_sources import HUB, is_export
 from lightning_modules.arguments import sections_of
+from lightning_modules.blocks.pretrained import public_name
 from lightning_modules.catalogue import captioning_stages
 from lightning_modules.checkpointing import Header
 from lightning_modules.options import Named, name_and_arguments
@@ -73,6 +74,8 @@ def _without_paths(model: TrainedModel) -> Header:
             "To caption pictures, others need %s too, named by GUIDECAP_WEIGHTS.", extractor["weights"]
         )
     config = matching(flat_config(model.config), [*SETTINGS, "datamodule", *sections])
+    if teacher := config.get("hsg.teacher"):  # The student needs neither its teacher nor that one's dataset.
+        config |= {"hsg.teacher": public_name(teacher), "hsg.teacher_data": None}
     if guides := model.config.guides:
         config["guides"] = list(map(_without_folders, guides))
     if (folder := user_path(model.config.captions.tokenizer.removeprefix(HUB))).is_absolute():

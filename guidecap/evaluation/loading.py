@@ -13,21 +13,19 @@ from datamodules.dataset import Dataset
 from datamodules.karpathy import KarpathyDataModule
 from datamodules.vocabulary import Vocabulary, before_end
 from guidecap.config.declarations import method_class
-from guidecap.config.keys import build_config
-from guidecap.config.methods import build_module
 from guidecap.config.schema import Config
 from guidecap.config.suggestions import nearest
 from guidecap.errors import ExperimentError
 from guidecap.runs.checkpoint_files import read_checkpoint
 from guidecap.runs.folder import RunFolder
-from guidecap.runs.model_sources import check_features, is_export, read_model
+from guidecap.runs.model_sources import check_features, read_model
 from guidecap.training.data import datamodule_class
 from guidecap.training.launch.devices import best_device
+from guidecap.training.stored_module import rebuild
 from lightning_modules.base import CaptioningModule
 from lightning_modules.catalogue import captioning_stages
 from lightning_modules.checkpointing import Header
 from lightning_modules.decoding.search import Search
-from lightning_modules.options import DataShape
 from lightning_modules.replayed import ReplayedSearch
 
 
@@ -90,21 +88,9 @@ def load_model(
         raise ExperimentError(
             f"device={device!r} cannot be used ({str(error).splitlines()[0]:.100}). Give cpu, cuda or cuda:N."
         ) from error
-    path, header, weights, steps = read_model(run, stage, trust_code)
-    config = build_config(header.config)
-    if config.datamodule and is_export(path) and not trust_code:
-        raise ExperimentError(
-            f"{path} would import and run {config.datamodule}. If you trust that code, give --trust-code, "
-            "or trust_code=True in Python."
-        )
-    module = build_module(config, DataShape(**header.shape, origin=header.origin))
-    for name in module.training_only if is_export(path) else ():
-        delattr(module, name)
-    try:
-        module.load_state_dict(weights)
-    except RuntimeError as error:
-        raise ExperimentError(f"The weights of {path} do not fit {config.method}. {error}") from error
-    module.to(device).requires_grad_(False).eval()
+    path, header, _, steps = stored = read_model(run, stage, trust_code)
+    config, module = rebuild(stored, trust_code)
+    module.to(device)
     return TrainedModel(
         path,
         header,

@@ -7,6 +7,7 @@ import yaml
 
 from caption_metrics.scoring import Scores
 from caption_metrics.tables import Table
+from guidecap.config.methods import teacher_in_use
 from guidecap.evaluation.loading import TrainedModel
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.model_sources import HUB
@@ -73,6 +74,8 @@ def _training(model: TrainedModel) -> list[str]:
     if config.init:
         source = config.init if config.init.startswith(HUB) else Path(config.init).name
         lines.append(f"It started from the model {_code(source)}, which has training data of its own.")
+    if teacher := teacher_in_use(config):
+        lines.append(f"It was taught by {_code(public_name(teacher))}, which has training data of its own.")
     for path, source, _ in pretrained_parts(model.module):
         lines.append(f"Its {_code(path)} comes from {_code(public_name(source))}, which is loaded with it.")
     if run and (left := [name for name in run.record().stages if not run.finished(name)]):

@@ -23,7 +23,7 @@ from guidecap.runs.earlier_defaults import earlier_defaults
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.identity import weights_digest
 from guidecap.runs.ingredients import after
-from guidecap.runs.inheritance import with_inherited_network
+from guidecap.runs.inheritance import with_inherited_network, with_teachers_paths
 
 
 def source_checkpoint(config: Config, stage: str, fingerprint: str) -> Path:
@@ -43,7 +43,7 @@ def with_borrowed_settings(config: Config) -> tuple[Config, Flat]:
 
     A setting that a later stage reads too may differ there, and the borrowed value is `STAGE.KEY`.
     """
-    config = with_inherited_network(config)
+    config = with_inherited_network(with_teachers_paths(config))
     stages, folder, recorded = stages_of(config), RunFolder(config.out), dict[str, Any]()
     for stage in reversed(borrowed_stages(config)):
         taken = bool(config.out and folder.holds_run(folder.path) and folder.summary(stage))

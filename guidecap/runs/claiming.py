@@ -107,7 +107,7 @@ def record_launch(
             launches=[*(old.launches if old else []), launch],
             source_ids=source_ids(config) | taken,
             borrowed=with_borrowed_settings(config)[1],
-            digests=after(_used_digests(folder, config.method), digests or {}),
+            digests=after(used_digests(folder, config.method), digests or {}),
         )
     )
     write_text(folder.config, as_yaml(_as_run(config, settings)))
@@ -125,13 +125,13 @@ def record_search(folder: RunFolder, config: Config) -> None:
 
 
 def warn_of_edited_code(folder: RunFolder, digests: dict[str, str]) -> None:
-    recorded = _used_digests(folder, folder.settings()["method"]) if folder.holds_run(folder.path) else {}
+    recorded = used_digests(folder, folder.settings()["method"]) if folder.holds_run(folder.path) else {}
     for key in sorted(recorded.keys() & digests.keys()):
         if digests[key] not in recorded[key].split(THEN):
             log.warning("The code of %s has been edited since it trained %s.", key, folder.path)
 
 
-def _used_digests(folder: RunFolder, method: str) -> dict[str, str]:
+def used_digests(folder: RunFolder, method: str) -> dict[str, str]:
     """Those that have shaped a checkpoint. A mistake that was fixed before the first leaves no trace."""
     if not RunFolder.holds_run(folder.path):
         return {}

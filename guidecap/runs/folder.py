@@ -82,6 +82,7 @@ class RunFolder:
         self.path = Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib raises for `~nobody`)
         self.config = self.path / "config.yaml"
         self.init = self.path / "init.ckpt"
+        self.labels = self.path / "labels.json"  # a teacher's captions
         self.metrics = self.path / "metrics.csv"
         self.evaluations = self.path / "evaluations"
         self.log = self.path / "guidecap.log"

@@ -7,12 +7,15 @@ from pathlib import Path
 from datamodules.io.paths import user_path
 from guidecap.config.declarations import keys_of, method_class
 from guidecap.config.keys import Flat, build_config, changed, flat_config
+from guidecap.config.methods import outside_teacher
 from guidecap.config.schema import Config
 from guidecap.config.shaping import shapes_the_network
 from guidecap.errors import ExperimentError
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.model_sources import HUB, find_checkpoint, read_model
 from lightning_modules.arguments import sections_of
+
+NOT_INHERITED = ("model.init_range", "model.lstm_init_range", "hsg.teacher", "hsg.teacher_data", "hsg.match")
 
 
 def init_source(init: str, out: str) -> Path:
@@ -21,13 +24,25 @@ def init_source(init: str, out: str) -> Path:
     return folder.init if kept else Path(init)
 
 
+def _in_full(source: str) -> str:
+    return source if source.startswith(HUB) else str(user_path(source).absolute())
+
+
+def with_teachers_paths(config: Config) -> Config:
+    """In full, so that the run resumes from any folder."""
+    if not outside_teacher(config):
+        return config
+    paths = {"hsg.teacher": config.hsg.teacher, "hsg.teacher_data": config.hsg.teacher_data}
+    return changed(config, {key: _in_full(path) for key, path in paths.items() if path})
+
+
 def with_inherited_network(config: Config) -> Config:
     """The config with its source's widths and the like. A user's own that differ are refused."""
     if not config.init:
         return config
     from lightning_modules.ltg import LearningToGuide  # Here, because it imports torch.
 
-    init = config.init if config.init.startswith(HUB) else str(user_path(config.init).absolute())
+    init = _in_full(config.init)
     config, source = replace(config, init=init), find_checkpoint(init_source(init, config.out))
     ours, theirs = (
         flat_config(config),
@@ -39,7 +54,7 @@ def with_inherited_network(config: Config) -> Config:
         key: theirs[key]
         for key in keys_of(config.method)
         if key.partition(".")[0] in sections
-        and key not in ("model.init_range", "model.lstm_init_range")
+        and key not in NOT_INHERITED
         and shapes_the_network(key, config.method)
         # A user's option may be a loss's weight as well as a width, so theirs stands.
         and (key in keys_of() or key not in config.given)

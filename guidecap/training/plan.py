@@ -7,20 +7,21 @@ from pathlib import Path
 from pytorch_lightning import Callback
 from pytorch_lightning.callbacks import WeightAveraging
 
+from datamodules.dataset import Dataset
 from datamodules.io.paths import user_path
 from datamodules.karpathy import KarpathyDataModule
 from datamodules.loading.staging import stage_dataset
 from datamodules.lost_text import cut_captions, cuts_too_many
 from datamodules.origin import Origin
 from datamodules.trained_pictures import TrainedPictures
-from guidecap.config.methods import build_module, build_named, stages_of
+from guidecap.config.methods import build_module, build_named, stages_of, teacher_in_use
 from guidecap.config.paths import check_name
 from guidecap.config.schema import Config
 from guidecap.config.shaping import borrowed_stages
 from guidecap.errors import ExperimentError
 from guidecap.runs.borrowing import borrowed_digests, source_checkpoint, with_borrowed_settings
 from guidecap.runs.checkpoint_files import read_checkpoint
-from guidecap.runs.claiming import stages_to_do
+from guidecap.runs.claiming import stages_to_do, used_digests
 from guidecap.runs.earlier_defaults import begun_earlier, with_its_folder
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.identity import dataset_digest
@@ -31,6 +32,7 @@ from guidecap.training.data import datamodule_class, tokenizer_of
 from guidecap.training.first_weights import FirstWeights
 from guidecap.training.launch.devices import Devices, is_first_process
 from guidecap.training.stage_trainer import check_logger
+from guidecap.training.teaching import LABELLED_STAGE, Teaching
 from lightning_modules.base import CaptioningModule
 from lightning_modules.options import DataShape
 
@@ -43,13 +45,14 @@ class Plan:
     def __init__(self, config: Config, stage_data: bool = True) -> None:
         asked, config = config, with_borrowed_settings(with_its_folder(config))[0]
         check_name(asked, config)
-        self.config, self.stages = config, stages_of(config)
+        self.config, self.stages, self._is_a_trial = config, stages_of(config), not stage_data
         path = Path(config.data)
         self.init = FirstWeights(config.init, config.out, path, config.trust_code) if config.init else None
         self.folder, self.devices = RunFolder(config.out), Devices.of(config.trainer)
         if config.loader.local_folder and stage_data:
             path = stage_dataset(path, user_path(config.loader.local_folder))
-        self.data = _datamodule(path, config, self.devices, self.init.header.origin if self.init else None)
+        self.teaching, origin = self._teaching(path), self.init.header.origin if self.init else None
+        self.data = _datamodule(path, config, self.devices, origin, self.teaching)
         self.data.hparams["path"] = config.data  # For load_from_checkpoint, as a node's copy does not last.
         # Its best so far was judged by the references' letters, and later epochs have to compete with it.
         self.data.scores_letters_only = begun_earlier(self.folder)
@@ -64,6 +67,9 @@ class Plan:
         }
         for stage in self.folder.record().stages if self.folder.holds_run(self.folder.path) else ():
             self.folder.check_whole(stage)
+        if self.teaching:
+            recorded = borrowed_digests(config, self.sources) | used_digests(self.folder, config.method)
+            self.teaching.check(self.data, recorded)
         self.pictures = self._hold_out() if to_do else TrainedPictures()
         check_length(self.data, config)
         for stage in set(to_do) - set(self.sources):
@@ -81,10 +87,19 @@ class Plan:
     def to_do(self) -> list[str]:
         return stages_to_do(self.folder, self.config, self.fingerprint)
 
+    def _teaching(self, path: Path) -> Teaching | None:
+        """A finished run no longer needs its teacher."""
+        if not teacher_in_use(self.config):
+            return None
+        dataset = Dataset(path)
+        to_do = stages_to_do(self.folder, self.config, dataset.manifest.fingerprint)
+        return Teaching(self.config, dataset) if to_do else None
+
     def _hold_out(self) -> TrainedPictures:
         """Keeps what trained the run's sources out of its validation, and gives all that trains it."""
         dataset, headers = self.data.dataset, [self.init.header] if self.init else []
-        pictures = known = TrainedPictures.of(dataset)
+        known = TrainedPictures.of(dataset)
+        pictures = known = known | self.teaching.pictures if self.teaching else known
         pictures |= self.init.pictures if self.init else known
         for stage in borrowed_stages(self.config):
             if (path := self.sources.get(stage, self.folder.best(stage))).exists():
@@ -99,6 +114,8 @@ class Plan:
             self.data.leaked("test", pictures),
         )
         source = "were used to train the model that this run starts from"
+        if self.teaching:
+            source = "were used to train this run's teacher" + " or its init= model" * bool(self.init)
         if leaked and len(leaked) == count:
             raise ExperimentError(
                 f"All {count:,} val images of {self.config.data} {source}, so they cannot choose its best "
@@ -117,6 +134,7 @@ class Plan:
     def digests(self) -> dict[str, str]:
         own = code_digests(self.config) | {"data": dataset_digest(self.data.dataset)}
         own |= {"init": self.init.digest} if self.init else {}
+        own |= self.teaching.digests if self.teaching else {}
         return after(borrowed_digests(self.config, self.sources), own)
 
     def start_stage(self, module: CaptioningModule, stage: str) -> None:
@@ -124,6 +142,10 @@ class Plan:
         options = self.config.stage(stage)
         module.start_stage(stage, options, self.config.cross_entropy if stage == "cross_entropy" else None)
         self.data.batch_size, self.data.restval = options.batch_size, options.restval
+        if self.teaching:
+            self.teaching.start_stage(self.data, stage)
+            if self.data.labels and is_first_process() and not self._is_a_trial:
+                self.teaching.keep_labels_in(self.folder)
 
     def build_module(self) -> CaptioningModule:
         build = partial(build_module, self.config)
@@ -133,6 +155,8 @@ class Plan:
             if not any(words in str(error) for words in ("allocate memory", "overflow")):
                 raise
             raise ExperimentError("The model does not fit in memory. Lower its widths.") from error
+        if self.teaching:
+            self.teaching.hand_to(module)
         self._check_stages(module)
         module.stores_untrained = False
         module.remember_pictures(self.pictures)
@@ -141,6 +165,9 @@ class Plan:
             if is_first_process():
                 log.info(account)
         module.fit_guides(self.data)
+        if self.teaching and LABELLED_STAGE in set(self.to_do()) - set(self.sources):
+            most = self.config.cross_entropy.batch_size if self._is_a_trial else None
+            self.teaching.label(self.folder, self.devices.accelerator, most)
         if self.config.compile:
             module.compile_steps()
         return module
@@ -165,10 +192,13 @@ def check_length(data: KarpathyDataModule, config: Config) -> None:
         raise ExperimentError(f"The preset's {cut_captions(lengths, limit)} Give that, or another length.")
 
 
-def _datamodule(path: Path, config: Config, devices: Devices, init: Origin | None) -> KarpathyDataModule:
+def _datamodule(
+    path: Path, config: Config, devices: Devices, init: Origin | None, teaching: Teaching | None
+) -> KarpathyDataModule:
     captions, loader, trainer = config.captions, config.loader, config.trainer
     # On a CPU, workers would only take cores from the model.
     usual_workers = WORKERS_FOR_A_GPU * (devices.accelerator == "cuda")
+    words = [*(init.words if init else []), *(teaching.more_words(captions.tokenizer) if teaching else [])]
     return datamodule_class(config)(
         path,
         evaluation_batch_size=loader.evaluation_batch_size,
@@ -179,5 +209,5 @@ def _datamodule(path: Path, config: Config, devices: Devices, init: Origin | Non
         max_training_batches=trainer.overfit_batches or trainer.limit_train_batches,
         max_validation_batches=trainer.overfit_batches or trainer.limit_val_batches,
         reshuffle=not trainer.overfit_batches,
-        more_words=init.words if init else [],
+        more_words=list(dict.fromkeys(words)),
     )
