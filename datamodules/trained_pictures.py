@@ -37,9 +37,10 @@ class TrainedPictures:
         return cls(digests[training] for digests in _marks(dataset))
 
     @classmethod
-    def of_uncaptioned(cls, dataset: Dataset, indices: list[int]) -> Self:
-        """Images that a teacher has labelled. A name alone identifies none."""
-        return cls([dataset.pictures[indices], dataset.checksums[indices]])
+    def of_uncaptioned(cls, dataset: Dataset) -> Self:
+        """The training images that only a teacher's labels can train on. A name alone identifies none."""
+        training = [index for index in dataset.indices("train") if not dataset.images[index].captions]
+        return cls([dataset.pictures[training], dataset.checksums[training]])
 
     @classmethod
     def from_text(cls, text: str | None) -> Self:

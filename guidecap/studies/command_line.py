@@ -12,7 +12,16 @@ from guidecap.errors import ExperimentError
 
 OWN_KEYS = ("seeds", "records", "metrics", "split", "unseen_only")
 # Paths and names may have commas of their own, as the folders of a study's runs do.
-ONE_VALUE = ("data", "out", "init", "*.source", "wandb.*", "loader.local_folder", "search.prefix")
+ONE_VALUE = (
+    "data",
+    "out",
+    "init",
+    "*.source",
+    "wandb.*",
+    "loader.local_folder",
+    "search.prefix",
+    "hsg.teacher*",
+)
 MOST_RUNS = 10_000
 
 

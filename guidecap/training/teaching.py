@@ -53,7 +53,7 @@ class Teaching:
             raise ExperimentError(f"{self.name}: {error} hsg.teacher_data names its dataset.") from error
         self.view = TeachersView(data.images, self._places_in(data.dataset))
         self.pictures = pictures_behind(stored.path, self.header, data.dataset.path, dataset.path)
-        self.pictures |= TrainedPictures.of_uncaptioned(dataset, self.to_label)
+        self.pictures |= TrainedPictures([dataset.pictures[self.to_label], dataset.checksums[self.to_label]])
         self.digests = {
             "hsg.teacher": weights_digest(stored.weights),
             "hsg.teacher_data": dataset_digest(data.dataset),
