@@ -37,12 +37,6 @@ class TrainedPictures:
         return cls(digests[training] for digests in _marks(dataset))
 
     @classmethod
-    def of_uncaptioned(cls, dataset: Dataset) -> Self:
-        """The training images that only a teacher's labels can train on. A name alone identifies none."""
-        training = [index for index in dataset.indices("train") if not dataset.images[index].captions]
-        return cls([dataset.pictures[training], dataset.checksums[training]])
-
-    @classmethod
     def from_text(cls, text: str | None) -> Self:
         return cls([np.frombuffer(base64.b64decode(text or "", validate=True), DIGEST)])
 

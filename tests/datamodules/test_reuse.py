@@ -59,7 +59,6 @@ def test_reused_features_outlive_their_dataset(album, make, monkeypatch, can_lin
     assert new.manifest.extractor == old.manifest.extractor and leads_to_its_pictures(new)
     assert TrainedPictures.of(old).among(new, [0]) == [0]
     assert TrainedPictures.of(new).among(new, [0, 1, 2]) == [1]
-    assert TrainedPictures.of_uncaptioned(new).among(new, [0, 1, 2]) == [2]
     shutil.rmtree(old.path)
     verify(new := Dataset(new.path))
     assert [new.features(at).to_bytes() for at in range(3)] == expected
