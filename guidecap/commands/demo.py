@@ -45,7 +45,7 @@ def _photographs(out: Path) -> None:
     fetch([archive for archive in CATALOGUE["flickr8k"].archives if archive.name != KARPATHY.name], flickr8k)
     log.info("\nStep 2 of 3: extracting features with %s", BACKBONE)
     captions = flickr8k / "text" / "Flickr8k.token.txt"
-    prepare(data, [captions], flickr8k / "images", backbone=BACKBONE, grid=4, bf16=True)
+    prepare(data, [captions], [flickr8k / "images"], backbone=BACKBONE, grid=4, bf16=True)
     log.info("\nStep 3 of 3: training fc")
     train("fc", [f"data={data}", f"out={run}", "size=small", "wandb.group=demo"])
     print("\nTo describe a photograph of your own:")
