@@ -162,6 +162,10 @@ def _dataset_text(facts: dict[str, Any]) -> str:
         ),
         "Caption length": facts["caption_length"] and lengths.format(**facts["caption_length"]),
         "Copies": copies_in_words(facts["copies"]),
+        "Extra fields": ", ".join(
+            f"{name} (for each {each['per']})" for name, each in facts["fields"].items()
+        ),
+        "No captions": ", ".join(f"{count:,} {split}" for split, count in facts["uncaptioned"].items()),
         "Features": "up to {max_regions:,} regions × {region_width:,}, global {pooled_width:,}".format(
             **facts
         ),

@@ -156,7 +156,7 @@ def test_every_form_gives_the_same_captions(read, form):
         pytest.param('{"image": "a.jpg", "text": "x", "n": ' + "9" * 5000 + "}", "too long", id="number"),
         pytest.param('{"a":' * 900 + "1" + "}" * 900, "captions", id="nested objects"),
         (json.dumps({"a": RECORDS, "b": RECORDS, "n": 2}), "could be a or b(?s:.*)--image-field a.image"),
-        (gzip.compress(CLEAN.encode())[:30], "not a whole gzip file"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:30], "not a whole gzip file"),
         (b"PAR1...", "not a whole Parquet file"),
         (b"\x89PNG\r\n\x1a\n" + bytes(40), "not a text file"),
         (CLEAN.encode() + "c.jpg,café".encode("cp1252"), "line 5: not utf-8"),
