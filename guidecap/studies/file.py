@@ -62,7 +62,7 @@ class StudyFile:
     share: bool = True
     split: str = ""  # by default val if there is a grid, so that nothing is chosen on test
     beam: int | None = None
-    unseen_only: bool = False  # Leave out the images that trained any row's init= model.
+    unseen_only: bool = False  # Leave out the images that trained any row's init= model or teacher.
     metrics: list[str] = field(default_factory=list)  # as --metrics names them
     columns: list[str] = field(default_factory=list)
     against_first: bool = False  # Every row is tested against the first.

@@ -11,7 +11,7 @@ from datamodules.dataset import Dataset
 from datamodules.io.paths import user_path
 from datamodules.store.manifest import MANIFEST
 from guidecap.config.keys import Flat
-from guidecap.config.methods import stages_of
+from guidecap.config.methods import stages_of, teacher_in_use
 from guidecap.config.schema import Config
 from guidecap.config.shaping import borrowed_stages, differences, matching, read_in, without
 from guidecap.errors import ExperimentError
@@ -88,10 +88,12 @@ class Inputs:
     def _of_sources(self, config: Config) -> dict[str, str]:
         """Kept, because it reads checkpoints."""
         sources = {stage: config.stage(stage).source for stage in borrowed_stages(config)}
-        if (name := (config.method, config.init, *sources.items())) not in self._sources:
+        if (
+            name := (config.method, config.init, teacher_in_use(config), *sources.items())
+        ) not in self._sources:
             paths = {stage: RunFolder(user_path(path)).best(stage) for stage, path in sources.items() if path}
             found = borrowed_digests(config, {stage: path for stage, path in paths.items() if path.exists()})
-            self._sources[name] = found | matching(current_digests(config), ["init"])
+            self._sources[name] = found | matching(current_digests(config), ["init", "hsg.teacher"])
         return self._sources[name]
 
     @cached_property

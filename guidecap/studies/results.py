@@ -69,7 +69,7 @@ def check_scorable(study: Study) -> None:
 
 
 def check_held_out(study: Study) -> None:
-    """No `init=` model may have been trained on the images that will be scored."""
+    """No `init=` model or teacher may have been trained on the images that will be scored."""
     if study.data and study.dataset and not study.file.unseen_only:
         for source, trusted in study.first_models.items():
             check_source(source, Dataset(study.data), study.file.split, trusted)
@@ -265,4 +265,5 @@ def _difference(
 def _share_a_stage(seeds: list[ResultRecord]) -> bool:
     """A row's seeds have the same settings, so a source that those name is common to all."""
     common = (matching(record.settings, ["across_seeds", "init", "*.source"]) for record in seeds)
-    return len(seeds) > 1 and any(any(each.values()) for each in common)
+    taught = any("hsg.teacher" in record.digests for record in seeds)
+    return len(seeds) > 1 and (taught or any(any(each.values()) for each in common))

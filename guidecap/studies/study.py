@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from guidecap.config.keys import Flat, as_overrides, overridden
-from guidecap.config.methods import stages_of
+from guidecap.config.methods import stages_of, teacher_in_use
 from guidecap.config.schema import Config
 from guidecap.config.shaping import borrowed_stages, settings_until
 from guidecap.errors import ExperimentError
@@ -86,8 +86,12 @@ class Study:
 
     @cached_property
     def first_models(self) -> dict[Path, bool]:
-        """Each `init=` that is there, and whether its code is trusted."""
-        inits = {job.config.init: job.config.trust_code for job in self.runs}
+        """Each `init=` and `hsg.teacher` that is there, and whether its code is trusted."""
+        inits = {
+            source: job.config.trust_code
+            for job in self.runs
+            for source in (job.config.init, teacher_in_use(job.config))
+        }
         return {
             Path(init).expanduser(): trusted
             for init, trusted in inits.items()

@@ -117,13 +117,14 @@ def _scores(study: Study, results: list[RowResult]) -> Table:
         note += " Release 0.1.0 began this study, so its runs have that release's defaults."
     if file.unseen_only:
         note += (
-            " Images that trained an init= model, or that have a copy in the training split, are left out."
+            " Images that trained an init= model or a teacher, or that have a copy in the training split, "
+            "are left out."
         )
     if copies := max(result.training_copies for result in results):
         note += f" The training split has a copy of {copies:,} of the scored images."
     if sharing := [result.name for result in results if result.shares_stage]:
         note += (
-            f" The seeds of {', '.join(sharing)} share an early stage or an init= model, "
+            f" The seeds of {', '.join(sharing)} share an early stage, a teacher or an init= model, "
             "so their spread leaves out its luck."
         )
     if any(result.published for result in results):

@@ -1,6 +1,6 @@
 """`hsg.teacher`: the trained model that a run learns from, with its own view of the training images."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -161,6 +161,8 @@ class Teaching:
         self.labels.write(folder.labels)
 
     def start_stage(self, data: KarpathyDataModule, stage: str) -> None:
-        labels = self.labels if stage == LABELLED_STAGE else None
-        captions = dict(zip(labels.indices, labels.captions, strict=True)) if labels else {}
-        data.teach(captions, self.view if stage in self.matched else None)
+        labels = self.labels
+        self.serve(data, stage, dict(zip(labels.indices, labels.captions, strict=True)) if labels else {})
+
+    def serve(self, data: KarpathyDataModule, stage: str, captions: Mapping[int, Sequence[str]]) -> None:
+        data.teach(captions if stage == LABELLED_STAGE else {}, self.view if stage in self.matched else None)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from guidecap.config.declarations import keys_of
 from guidecap.config.keys import changed, flat_config
-from guidecap.config.methods import check_method, stages_of
+from guidecap.config.methods import check_method, matched_stages, stages_of, teacher_in_use
 from guidecap.config.schema import Config
 from guidecap.config.shaping import borrowed_stages, matching, without
 from guidecap.runs.borrowing import with_borrowed_settings
@@ -72,7 +72,9 @@ class Estimator:
             added += disk.logs(config, work) + disk.checkpoints(
                 config, stage, sizes, disk.saves_in(config, work)
             )
-            memory.append(stage_memory(data, config, stage, sizes, network.activations[stage], ranks))
+            memory.append(
+                stage_memory(network.data_in(stage), config, stage, sizes, network.activations[stage], ranks)
+            )
             steps += left
             if self.timed:
                 pace, validated = network.paces[stage], work.validations * work.validation_images
@@ -90,7 +92,7 @@ class Estimator:
 
     def _work(self, network: Network, config: Config, stage: str) -> StageWork:
         if (key := repr((id(network), stage, config.epochs(stage), config.trainer))) not in self._works:
-            self._works[key] = stage_work(network.plan.data, config, stage)
+            self._works[key] = stage_work(network.data_in(stage), config, stage)
         return self._works[key]
 
     def _network(self, config: Config) -> Network:
@@ -100,7 +102,8 @@ class Estimator:
             key: bool(value) if isinstance(value, float) and key in keys_of() else value
             for key, value in without(flat, NOT_FOR_THE_NETWORK).items()
         }
-        for_data = repr(matching(flat, FOR_THE_DATA))
+        taught = teacher_in_use(config) and (config.hsg, matched_stages(config))
+        for_data = repr((matching(flat, FOR_THE_DATA), taught))
         if (key := repr((shaping, stages_of(config), for_data))) not in self._networks:
             alone = _from_the_start(config)
             check_method(alone)

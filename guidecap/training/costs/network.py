@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from datamodules.karpathy import KarpathyDataModule
 from guidecap.config.methods import build_module
 from guidecap.training.costs.hollow import HollowWeights
 from guidecap.training.costs.memory import Activations, activations
@@ -22,6 +23,9 @@ class Network:
         self.plan, config, data = plan, plan.config, plan.data
         with HollowWeights():
             module = build_module(config, DataShape.of(data))
+        if plan.teaching:
+            plan.teaching.hand_to(module)
+            data.teach({}, None)  # Networks share their data.
         module.stores_untrained = False
         module.remember_pictures(plan.pictures)
         unfitted = self._fit_guides(module) if module.guides else 0
@@ -29,12 +33,24 @@ class Network:
             stage: stage_sizes(module, config, stage, unfitted) for stage in plan.stages
         }
         self.activations = {
-            stage: activations(module, data, config, stage) if with_activations else Activations()
+            stage: activations(module, self.data_in(stage), config, stage)
+            if with_activations
+            else Activations()
             for stage in plan.stages
         }
 
+    def data_in(self, stage: str) -> KarpathyDataModule:
+        """A human's caption stands in for a teacher's, which take long to write."""
+        data = self.plan.data
+        if teaching := self.plan.teaching:
+            caption = data.dataset.images[data.indices("train")[0]].captions[0]
+            teaching.serve(data, stage, dict.fromkeys(teaching.to_label, [caption] * teaching.hsg.labels))
+        return data
+
     @cached_property
     def paces(self) -> dict[str, Pace]:
+        if self.plan.teaching:
+            self.plan.data.teach({}, None)  # Guides are fitted to human captions alone.
         module = self.plan.build_module()
         return {stage: pace(self.plan, module, stage) for stage in self.plan.stages}
 

@@ -20,6 +20,7 @@ from guidecap.evaluation.loading import load_model
 from guidecap.runs.checkpoint_files import read_checkpoint
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.metrics_file import read_metrics
+from guidecap.training.costs.estimator import Estimator
 from guidecap.training.plan import Plan
 from lightning_modules.teachers.teacher import OutsideTeacher
 from tests.processes import Trap, start_training
@@ -182,6 +183,12 @@ def test_mistakes_are_refused_before_any_work(started, remade, few, scenes_data,
             started(*settings)
     assert not (tmp_path / "run").exists()
     assert started("captions.tokenizer=letters", "hsg.labels=1", "hsg.match_weight=0")[0].data.labels
+
+
+def test_an_estimate_counts_the_labelled_images(quick, taught):
+    estimator, settings = Estimator(), [*quick, *taught, "self_critical.epochs=0", "guides=[neighbours]"]
+    for labels, images in ((1, 48), (0, LABELLED)):
+        assert estimator.run("", resolve("fc-hsg", [*settings, f"hsg.labels={labels}"])).steps == images // 8
 
 
 def test_a_grid_knows_which_settings_each_teacher_reads():
