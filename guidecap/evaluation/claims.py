@@ -56,7 +56,8 @@ def untested_in_words(systems: Sequence[System]) -> list[str]:
         )
     if sharing := [system.name for system in systems if system.shared_stages]:
         stages = sorted({stage for system in systems for stage in system.shared_stages})
-        shared = _listed(["one init= model" if stage == "init" else f"one {stage} stage" for stage in stages])
+        sources = {"init": "one init= model", "hsg.teacher": "one teacher"}
+        shared = _listed([sources.get(stage, f"one {stage} stage") for stage in stages])
         sentences.append(
             f"The seeds of {_listed(sharing)} share {shared}, whose luck is not measured, "
             f"so {cannot_judge(sharing)}."

@@ -11,6 +11,7 @@ from typing import Any
 from caption_metrics.errors import name_some
 from guidecap.errors import ExperimentError
 from guidecap.evaluation.compared_runs import ComparedRun
+from guidecap.runs.lineage import SOURCES
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +65,7 @@ def group_seeds(runs: Sequence[ComparedRun]) -> list[list[ComparedRun]]:
 
 
 def shared_stages(group: Sequence[ComparedRun]) -> list[str]:
-    """The stages, and `init`, that some of these seeds have in common."""
+    """The stages, and the sources, that some of these seeds have in common."""
     return sorted(
         {stage for one, other in combinations(group, 2) for stage in one.lineage.shared_with(other.lineage)}
     )
@@ -73,7 +74,9 @@ def shared_stages(group: Sequence[ComparedRun]) -> list[str]:
 def _identity(run: ComparedRun) -> dict[str, Any]:
     """Its settings, without the path of a source whose content is known."""
     settings = run.settings or {}
-    return {key: value for key, value in settings.items() if key != "init" or "init_digest" not in settings}
+    return {
+        key: value for key, value in settings.items() if key not in SOURCES or f"{key}_digest" not in settings
+    }
 
 
 def _same_system(first: ComparedRun, other: ComparedRun) -> bool:

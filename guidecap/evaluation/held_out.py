@@ -74,12 +74,12 @@ def _pictures_of(path: Path, data: Path, _version: object) -> TrainedPictures:
 
 
 def check_source(init: Path, dataset: Dataset, split: str, trust_code: bool = False) -> None:
-    """Refuses now what scoring would refuse once a run from `init` has been trained on the dataset."""
+    """Refuses now what scoring would refuse once a run had used `init` as its start or its teacher."""
     source = read_model(init, None, trust_code)
     trained = pictures_behind(source.path, source.header, dataset.path) | TrainedPictures.of(dataset)
     indices = [index for index in dataset.indices(split) if dataset.images[index].captions]
     if leaked := trained.overlap(dataset, indices).leaked:
         raise ExperimentError(
             f"{len(leaked):,} of the {len(indices):,} {split} images of {dataset.path} were used to train "
-            f"init={init}, or a model that it came from. Add unseen_only=true to score the others."
+            f"{init}, or a model that it came from. Add unseen_only=true to score the others."
         )

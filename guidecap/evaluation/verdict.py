@@ -30,7 +30,7 @@ def meaning(comparison: Comparison) -> list[str]:
             )
         if any(system.shared_stages for system in comparison.systems):
             sentences.append(
-                "Where seeds share a stage or an init= model, it holds only for runs that share it too."
+                "Where seeds share a stage or a source model, it holds only for runs that share it too."
             )
         if 2 in counts:
             sentences.append("Two seeds give a wide interval, which is cut to what the score can be.")

@@ -10,6 +10,7 @@ from datamodules.errors import DataError
 from datamodules.io.lock import FolderLock
 from guidecap.errors import ExperimentError
 from guidecap.runs.folder import RunFolder
+from guidecap.runs.lineage import SOURCES
 from guidecap.runs.status import RunStatus, size_of, status_of, statuses
 
 # `last.ckpt` goes last, or a clean that is cut short would leave an earlier point to resume from.
@@ -43,8 +44,8 @@ def plan_cleaning(folders: Sequence[RunFolder]) -> list[Cleaning]:
     for folder, status in runs:
         with suppress(ExperimentError, DataError):  # Such a run has failed, and is skipped.
             record = folder.record()
-            # Seeds that have not begun will start from the same `init`, and a best may be a link.
-            named = [record.settings.get("init"), *map(folder.best, record.stages)]
+            # Seeds that have not begun will need the same sources, and a best may be a link.
+            named = [*map(record.settings.get, SOURCES), *map(folder.best, record.stages)]
             needed |= {Path(path).resolve() for path in named if path}
             lenders |= set(record.source_ids.values()) if status.state == "finished" else set()
     return [

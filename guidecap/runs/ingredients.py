@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from guidecap.config.methods import stages_of
+from guidecap.config.methods import matched_stages, stages_of, teacher_in_use
 from guidecap.config.schema import Config
 from guidecap.config.shaping import borrowed_stages
 from guidecap.runs.identity import code_digest, weights_digest
@@ -17,6 +17,7 @@ def code_digests(config: Config) -> dict[str, str]:
     """By the setting that names the code. Built-in code has none."""
     named: dict[str, list[Named]] = {"method": [config.method], "trainer.callbacks": config.trainer.callbacks}
     named |= {"guides": config.guides, "datamodule": [config.datamodule] if config.datamodule else []}
+    named |= {"hsg.match": [config.hsg.match] if matched_stages(config) else []}
     for stage in stages_of(config)[len(borrowed_stages(config)) :]:
         named[f"{stage}.optimiser"] = [config.stage(stage).optimiser]
         if stage == "self_critical":
@@ -29,10 +30,11 @@ def code_digests(config: Config) -> dict[str, str]:
 
 
 def current_digests(config: Config) -> dict[str, str]:
-    """What a new run of `config` would record for its code and for `init`, if that is still there."""
+    """What a new run of `config` would record for its code, and for those sources that are still there."""
     digests = code_digests(config)
-    if config.init and (config.init.startswith(HUB) or Path(config.init).expanduser().exists()):
-        digests["init"] = weights_digest(read_model(Path(config.init), None, config.trust_code).weights)
+    for key, source in {"init": config.init, "hsg.teacher": teacher_in_use(config)}.items():
+        if source and (source.startswith(HUB) or Path(source).expanduser().exists()):
+            digests[key] = weights_digest(read_model(Path(source), None, config.trust_code).weights)
     return digests
 
 

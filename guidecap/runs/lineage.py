@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from guidecap.runs.folder import RunFolder
 
-Mark = tuple[str, str]  # A stage or `init`, and one way to know it: a run's id, its seed, or a digest.
+SOURCES = ("init", "hsg.teacher")  # the keys that name a trained model
+Mark = tuple[str, str]  # A stage or a source, and one way to know it: a run's id, its seed, or a digest.
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,7 @@ class Lineage:
 def lineage(folder: RunFolder) -> Lineage:
     """Two teachers with one seed count as one, since they had the same luck."""
     found, record = Lineage(), folder.record()
-    if "init" in record.digests:
-        found.taken.add(("init", record.digests["init"]))
+    found.taken.update((key, record.digests[key]) for key in SOURCES if key in record.digests)
     for stage in record.stages:
         marks = found.taken if _source_id(folder, stage) else found.trained
         for run in chain(folder, stage):

@@ -191,6 +191,22 @@ def test_an_estimate_counts_the_labelled_images(quick, taught):
         assert estimator.run("", resolve("fc-hsg", [*settings, f"hsg.labels={labels}"])).steps == images // 8
 
 
+def test_seeds_share_a_teacher_that_is_known_by_content(guidecap, quick, teacher, trained, tmp_path):
+    source = shutil.copytree(teacher, tmp_path / "source")
+    (tmp_path / "s.yaml").write_text("rows: [{name: Student, preset: fc-hsg}]")
+    settings = [*quick, "self_critical.epochs=0", f"hsg.teacher={source}"]
+    study = ["study", tmp_path / "s.yaml", *settings, f"out={tmp_path / 'study'}", "seeds=0", "metrics=cider"]
+    run = tmp_path / "study/runs/fc-hsg/seed-0"
+    assert guidecap("train", "fc-hsg", *settings, f"out={run}").code == 0
+    other = trained("fc-hsg", "self_critical.epochs=0", f"hsg.teacher={teacher}", "seed=1")
+    outcome = guidecap("compare", run, other, trained("fc"), "--metrics", "cider")
+    assert "share one teacher" in " ".join(outcome.out.split()), outcome.out + outcome.err
+    assert (outcome := guidecap(*study)).code == 0, outcome.err
+    shutil.rmtree(source)
+    shutil.copytree(trained("fc"), source)
+    assert "hsg.teacher: its content has changed" in guidecap(*study).err
+
+
 def test_a_grid_knows_which_settings_each_teacher_reads():
     papers, outside = resolve("fc-hsg"), resolve("fc-hsg", ["hsg.teacher=run"])
     for key in ("hsg.cross_entropy_weight", "teacher.epochs", "transformation.learning_rate"):
