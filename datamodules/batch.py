@@ -148,6 +148,8 @@ class Captions(NamedTuple):
 
     def per_token(self, values: Tensor) -> Tensor:
         """(images, per_image, ...) values as (tokens, ...): each token gets its caption's."""
+        if not isinstance(values, Tensor):
+            raise TypeError("per_token needs numbers, and was given a list. Is that field text?")
         if values.shape[:2] != self.lengths.shape:
             raise ValueError(
                 f"per_token needs a value for each caption, {tuple(self.lengths.shape)}, and was given "

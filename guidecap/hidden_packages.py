@@ -10,7 +10,7 @@ ALWAYS_NEEDED = ("caption_metrics", "datamodules", "lightning_modules")
 
 
 def check_packages() -> None:
-    """Says which file hides one. A script that never trains does not need `callbacks`, and may go on."""
+    """Says which file hides one. A script that only captions does not need `callbacks`, and may go on."""
     _search_working_folder_last()
     for package in (*ALWAYS_NEEDED, "callbacks"):
         spec = find_spec(package)
@@ -19,7 +19,7 @@ def check_packages() -> None:
             message = f"{theirs} hides guidecap's own `{package}` package"
             if package in ALWAYS_NEEDED:
                 raise ImportError(f"{message}. Rename yours, or move it into a package of your own.")
-            warnings.warn(f"{message}, so this script cannot train. Rename yours.", stacklevel=3)
+            warnings.warn(f"{message}, so this script cannot train or evaluate. Rename yours.", stacklevel=3)
 
 
 def _search_working_folder_last() -> None:

@@ -17,7 +17,7 @@ from guidecap.arguments import (
     path_list,
 )
 from guidecap.errors import ExperimentError
-from guidecap.outputs import check_replaceable
+from guidecap.evaluation.predictions import check_predictions_file
 from lightning_modules.decoding.search import Search
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def evaluate(
     if not models:
         raise ExperimentError("No run is named. Give a run folder or a checkpoint.")
     if file:
-        check_replaceable(file, "--predictions")
+        check_predictions_file(file, models[0])
 
     from guidecap.evaluation import captioning
 

@@ -21,9 +21,9 @@ from guidecap.evaluation.caption_store import with_store
 from guidecap.evaluation.held_out import HeldOut, held_out
 from guidecap.evaluation.loading import TrainedModel, describe, load_model
 from guidecap.evaluation.pictures import picture_opener
-from guidecap.evaluation.predictions import as_results
+from guidecap.evaluation.predictions import as_results, check_predictions_file
 from guidecap.evaluation.store import EvaluationStore, scores_file
-from guidecap.outputs import check_replaceable, write_output
+from guidecap.outputs import write_output
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.identity import dataset_digest
 from guidecap.runs.model_sources import is_export
@@ -66,7 +66,7 @@ def evaluate(
     if split not in ("train", "val", "test"):
         raise ExperimentError(f"The split must be train, val or test, not {split!r}.")
     if predictions_file:
-        check_replaceable(predictions_file, "--predictions")
+        check_predictions_file(predictions_file, runs[0])
     metrics = load_metrics(metrics)
     for metric in metrics:
         metric.check()
@@ -90,6 +90,8 @@ def evaluate(
     held = HeldOut(set(), {})
     if unseen_only or (metrics and split != "train"):
         held = held_out(models, dataset, split, captioned or indices, unseen_only, peers)
+    if store:
+        held.signature["store"] = dataset_digest(Dataset(store))
     indices = [index for index in indices if index not in held.left_out]
     images = [dataset.images[index] for index in indices]
     references = {image.id: list(image.captions) for image in images if image.captions}
@@ -132,9 +134,7 @@ def evaluate(
             references,
             metrics,
             training_captions=_training_captions(models[0], run, dataset),
-            signature=_signature(models, split, chosen)
-            | held.signature
-            | ({"store": dataset_digest(Dataset(store))} if store else {}),
+            signature=_signature(models, split, chosen) | held.signature,
             picture=picture,
         )
         if name:

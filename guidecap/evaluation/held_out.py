@@ -23,7 +23,7 @@ class NothingUnseen(ExperimentError):
 
 class HeldOut(NamedTuple):
     left_out: set[int]  # indices in the dataset
-    signature: dict[str, int]
+    signature: dict[str, int | str]
 
 
 def held_out(

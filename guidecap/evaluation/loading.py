@@ -10,6 +10,7 @@ import torch
 from datamodules.batch import Images
 from datamodules.collation import Collator
 from datamodules.dataset import Dataset
+from datamodules.features.device import best_device
 from datamodules.karpathy import KarpathyDataModule
 from datamodules.vocabulary import Vocabulary, before_end
 from guidecap.config.declarations import method_class
@@ -20,7 +21,6 @@ from guidecap.runs.checkpoint_files import read_checkpoint
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.model_sources import check_features, read_model
 from guidecap.training.data import datamodule_class
-from guidecap.training.launch.devices import best_device
 from guidecap.training.stored_module import rebuild
 from lightning_modules.base import CaptioningModule
 from lightning_modules.catalogue import captioning_stages

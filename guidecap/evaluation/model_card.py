@@ -12,6 +12,7 @@ from guidecap.evaluation.loading import TrainedModel
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.model_sources import HUB
 from lightning_modules.blocks.pretrained import pretrained_parts, public_name
+from lightning_modules.options import name_and_arguments
 
 CARD = """\
 ---
@@ -25,10 +26,10 @@ An image captioner, trained with guidecap. It has {parameters:,} parameters and 
 ```python
 import guidecap
 
-model = guidecap.load("hf:OWNER/NAME")  # or this folder
+model = guidecap.load("hf:OWNER/NAME"{trust})  # or this folder
 print(model.caption({argument}))
 ```
-
+{own_code}
 ## Training
 
 {training}
@@ -43,13 +44,22 @@ def model_card(model: TrainedModel, scores: Scores | None, scored_on: Path) -> s
     header, method = model.header, model.config.method
     metadata = {"library_name": "guidecap", "pipeline_tag": "image-to-text", "tags": ["image-captioning"]}
     imported = f"imported features of width {header.shape['region_width']}"
+    named = [
+        method,
+        model.config.datamodule or "",
+        *(name_and_arguments(each)[0] for each in model.config.guides),
+    ]
+    code = " and ".join(_code(name) for name in named if ":" in name)
+    fields = ", ".join(f"{name!r}: ..." for name in header.origin.image_fields)
     return CARD.format(
+        trust=", trust_code=True" if code else "",
+        own_code=f"\nIt imports {code}, which you must get from its author.\n" if code else "",
         metadata=yaml.safe_dump(metadata),
         method=_code(method) if ":" in method else method,
         parameters=sum(each.numel() for each in model.module.parameters()),
         words=len(header.words),
         features=f"the features of {_code(header.extractor['backbone'])}" if header.extractor else imported,
-        argument='"photo.jpg"' if header.extractor else "regions",
+        argument=('"photo.jpg"' if header.extractor else "regions") + (fields and f", fields={{{fields}}}"),
         training="\n".join(f"- {line}" for line in _training(model)),
         scores=_scores(scores, scored_on) if scores else "It has not been scored.",
     )

@@ -1,5 +1,6 @@
 """Files of predicted captions: reading anyone's, and writing ours as COCO results JSON."""
 
+import filecmp
 import json
 import logging
 import re
@@ -19,6 +20,8 @@ from datamodules.captions.separators import NONE
 from datamodules.errors import DataError
 from datamodules.io.text_files import read_text
 from guidecap.evaluation.prediction_fields import OUTPUT_NAME
+from guidecap.outputs import check_replaceable
+from guidecap.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +31,13 @@ _NOT_TEXT = (".parquet", ".xlsx", ".xls", ".ods")
 _SPACE = re.compile(r"\s*")
 
 Prediction = tuple[int | str, str]  # An image's id or file name, and one caption.
+
+
+def check_predictions_file(path: Path, run: Path) -> None:
+    """Nothing is lost with a file of which the run keeps a copy, whichever release wrote it."""
+    copies = RunFolder(run).evaluations.glob("*/predictions.json") if path.is_file() else ()
+    if not any(filecmp.cmp(path, copy, shallow=False) for copy in copies):
+        check_replaceable(path, "--predictions")
 
 
 def read_predictions(

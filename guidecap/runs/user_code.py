@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import site
 import sys
 import uuid
 from collections.abc import Iterator
@@ -73,8 +72,8 @@ def _spec_of(name: str) -> ModuleSpec | None:
 
 
 def _installed_in(path: Path) -> Path | None:
-    folders = (Path(folder).resolve() for folder in (*site.getsitepackages(), site.getusersitepackages()))
-    return next(filter(path.is_relative_to, folders), None)
+    """By the folder's name, as a cluster's modules add other environments' libraries to the path."""
+    return next((each for each in path.parents if each.name in ("site-packages", "dist-packages")), None)
 
 
 def _package_digest(path: Path) -> str:

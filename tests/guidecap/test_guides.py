@@ -80,6 +80,8 @@ def test_another_store_changes_what_is_found_and_cannot_be_scored_on(
         for more in ([], ["--store", store])
     )
     assert other.keys() - plain.keys() == {"store"}
+    same = guidecap("evaluate", run, "--metrics=bleu", "--json", "--store", scenes_data).out
+    assert "store" in same and "store" not in guidecap("evaluate", run, "--metrics=bleu", "--json").out
     assert "were used to train" in guidecap("evaluate", run, "--split=val", "--store", store).err
     assert (
         "no guide that looks up" in guidecap("caption", trained("transformer"), photo, "--store", store).err
@@ -117,6 +119,7 @@ def test_a_users_guide_trains_and_its_export_needs_trust(guidecap, quick, tmp_pa
     assert guidecap("train", "fc", *quick, "guides=[frequent_guide:Frequent]", "out=run").code == 0
     assert "guides" in RunFolder("run").record().digests and "guides.frequent.share" in weights("run")
     assert guidecap("export", "run", "model", "--metrics=cider").code == 0
+    assert "trust_code=True" in (tmp_path / "model" / "README.md").read_text()
     with pytest.raises(Exception, match="would import and run frequent_guide:Frequent"):
         library.load("model")
     assert library.load("model", trust_code=True).module.guides.frequent.share.any()

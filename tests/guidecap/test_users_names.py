@@ -102,7 +102,7 @@ def test_so_does_each_rank_of_a_studys_run(installed, quick):
 @pytest.mark.parametrize(("file", "code"), [("datamodules/__init__.py", 1), ("callbacks.py", 0)])
 def test_a_script_is_told_which_file_hides_a_package_and_the_command_is_not_troubled(file, code):
     save(file, "")
-    save("script.py", "import guidecap")
+    save("script.py", "import guidecap.model")  # With all that captioning needs.
     done, name = python("script.py", text=True), file.removesuffix("/__init__.py")
     assert done.returncode == code and f"{Path(name).resolve()} hides guidecap's own" in done.stderr
     for module in ("guidecap", "guidecap.__main__"):  # Lightning starts a rank as the second.

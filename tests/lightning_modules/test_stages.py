@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from torch.testing import assert_close
 
+from benchmarks.guides import GeneratedTrainingSet, generated_knowledge
 from datamodules.vocabulary import END
 from guidecap.config.built_in import preset_names
 from guidecap.config.methods import build_module, stages_of
@@ -63,6 +66,10 @@ def test_each_preset_memorises_a_handful_of_images(preset):
     captions = [[[2, 5, 2, END]], [[2, 9, END]], [[4, 7, 11, 6, END]], [[4, 7, 3, END]]]
     config, batch = resolve(preset, ["size=tiny"]), batch_of(captions)
     module = build_module(config, SHAPE)
+    with torch.random.fork_rng(), generated_knowledge():
+        train = GeneratedTrainingSet(20, replace(SHAPE, max_length=9))
+        train.pooled[:4] = batch.images.pooled
+        module.guides.fit(train)
     for stage in stages_of(config):
         take_steps(start(module, stage, captions), config, batch, 40 if stage == "cross_entropy" else 10)
     assert as_lists(config.search(module.eval()(batch.images), SHAPE.max_length)) == captions
