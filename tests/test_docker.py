@@ -26,6 +26,7 @@ DOCKERFILE, DEFINITION = ((DOCKER / name).read_text() for name in ("Dockerfile",
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 SOURCE = ["pyproject.toml", "README.md", "LICENSE", "docker"]
 SOURCE += PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+SOURCE += PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
 NOBODY = 65534
 
 COMMANDS_IN_ONE_PROCESS = """

@@ -1,7 +1,7 @@
 """What lay behind a caption, found by feeding its words to the model again."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -32,8 +32,8 @@ class Explanation:
     guides: dict[str, list[str]]  # For each guide or guiding vector, its words, the highest first.
     state_losses: np.ndarray | None  # (words,)
     log_probabilities: np.ndarray  # (words,)
-    gates: dict[str, np.ndarray]  # For each of `guides=[…]`, (words,).
-    retrieved: dict[str, list[str]]  # For those that look up captions, the nearest.
+    gates: dict[str, np.ndarray] = field(default_factory=dict)  # For each of `guides=[…]`, (words,).
+    retrieved: dict[str, list[str]] = field(default_factory=dict)  # The captions that they looked up.
 
     @property
     def grid(self) -> tuple[int, int] | None:

@@ -69,6 +69,8 @@ def _save_inputs(scenes):
     with Path("captions.csv").open("w", newline="") as file:
         rows = [(image["filename"], each["raw"]) for image in images for each in image["sentences"]]
         csv.writer(file).writerows([("image", "caption"), *rows])
+    with Path("edited.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("image", "caption", "weight"), *((*row, 2) for row in rows)])
     Path("bottom-up").mkdir()
     for image in images:
         np.save(f"bottom-up/{image['imgid']}.npy", np.random.default_rng(image["imgid"]).random((3, 6)))

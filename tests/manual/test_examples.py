@@ -168,7 +168,7 @@ def after_readme(reader):
 
 def after_training(reader):
     assert all(Path("studies/mine/my-study" + ending).exists() for ending in (".md", ".tex", ".csv"))
-    assert {path.suffix for path in Path("studies/rate").glob("*-differences.*")} == {".csv", ".svg"}
+    assert {path.suffix for path in Path("studies/rate").glob("[!.]*-differences.*")} == {".csv", ".svg"}
 
 
 AFTER = {
