@@ -10,6 +10,7 @@ import xxhash
 
 from datamodules.captions.records import CaptionedImage
 from datamodules.images.members import names_container, open_file
+from datamodules.images.parquet_pictures import digest_in
 from datamodules.io.progress import track
 
 
@@ -43,6 +44,8 @@ def joined_by_picture(mentions: list[CaptionedImage]) -> list[CaptionedImage]:
     return joined
 
 
-def _digest(mention: CaptionedImage) -> bytes | str:
+def _digest(mention: CaptionedImage) -> str:
+    if digest := digest_in(mention.file):
+        return digest
     with open_file(mention.picture or Path()) as file:
-        return xxhash.xxh3_128_digest(content) if (content := file.read()) else mention.file
+        return xxhash.xxh3_64_hexdigest(content) if (content := file.read()) else mention.file

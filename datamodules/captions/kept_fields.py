@@ -109,7 +109,8 @@ class _Column:
         if self.per == "image" and len(cells) > 1:
             (first, here), (second, there) = cells[:2]
             raise DataError(
-                f"{there.place}: {self.name} is {second!r:.40}, but at {here.place} it is {first!r:.40}"
+                f"{there.place}: {self.name} is {second!r:.40}, but at {here.place} it is {first!r:.40}. "
+                f"If it belongs to the captions, give --keep {self.name}:caption"
             )
         return [self._value(*cell) for cell in cells]
 

@@ -22,7 +22,7 @@ def read_parquet(
 ) -> Iterator[Mention]:
     """Reads from `path` if there is no `data`. A file with a `label` may hold its images' pictures.
 
-    With `for_pictures` those are wanted. Otherwise an image is known by its row only if it has no name.
+    With `for_pictures` those are wanted. Otherwise an image is known by its picture only if it has no name.
     """
     with opened_parquet(path, data) as file:
         pictures = picture_leaves(file)
@@ -46,7 +46,7 @@ def read_parquet(
     def with_picture(image: CaptionedImage) -> CaptionedImage:
         file = f"{label}/{members[image.place]}"
         if for_pictures or image.id == file:
-            return replace(image, file=file, picture=path / members[image.place])
+            return replace(image, file=file, picture=path / members[image.place], given_name=image.file)
         return replace(image, file=str(image.id)) if image.file == file else image
 
     mentions = without_row_ids(read_records(records.items(), described))

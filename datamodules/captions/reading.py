@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -24,6 +24,7 @@ from datamodules.captions.workbooks import read_workbook
 from datamodules.errors import DataError
 from datamodules.images.tar_shard import TAR_SUFFIXES
 from datamodules.io.paths import user_path
+from datamodules.io.progress import track
 from datamodules.io.text_files import decode, read_bytes
 from datamodules.limits import MAX_TABLE_LINES
 from datamodules.problems import counted, listed
@@ -42,19 +43,24 @@ def read_captions(
     keep: tuple[str, ...] | None = None,
     mixed: bool = False,
     pictures_in: Sequence[Path] = (),
+    renamed: Callable[[int, list[CaptionedImage]], list[CaptionedImage]] | None = None,
 ) -> list[CaptionedImage]:
     """One record for each image, in the order of first mention. Broken rows raise, or go to `bad_rows`.
 
     `keep` names further fields to read. If it is given, even empty, those that are left out are logged.
     With `mixed`, the files are of several collections, each of which may number its images from 1.
     A Parquet file in `pictures_in`, or in one of those folders, names its images by the pictures inside it.
+    `renamed` is given the position in `files` of each file, and its images, before any are joined by name.
     """
-    given = map(user_path, files)
-    found = (file for path in given for file in (caption_files_in(path) if path.is_dir() else [path]))
-    paths = list({path.resolve(): path for path in found}.values())
+    positions = {
+        file: position
+        for position, path in enumerate(map(user_path, files))
+        for file in (caption_files_in(path) if path.is_dir() else [path])
+    }
+    paths = list({path.resolve(): path for path in positions}.values())
     mentions: list[CaptionedImage] = []
     described, labels = Described(image_field, caption_field, keep), container_labels(paths)
-    for path in paths:
+    for path in track(paths, "Reading the files", len(paths)) if labels else paths:
         try:
             if path in labels and path.is_file():
                 rows = list(_read_container(path, labels[path], described, encoding, pictures_in))
@@ -71,8 +77,9 @@ def read_captions(
         if bad_rows is not None:
             bad_rows += broken
         images = _without_markers(_split(images, path, caption_separator), path)
-        images = _with_own_ids(images, mentions, path) if mixed else images
-        mentions += _placed(images, path, labels.get(path, ""), one_of_several=len(paths) > 1)
+        images = list(_placed(images, path, labels.get(path, ""), one_of_several=len(paths) > 1))
+        images = renamed(positions[path], images) if renamed else images
+        mentions += _with_own_ids(images, mentions, path) if mixed else images
     merged = _merged(joined_by_picture(mentions))
     if unread := dict.fromkeys(name.strip() for mention in mentions for name in mention.unread):
         log.info(

@@ -39,6 +39,7 @@ class CaptionedImage:
     rows: tuple[Cells, ...] = ()  # With --keep, all that name the image.
     caption_rows: tuple[tuple[Cells, int], ...] = ()  # With --keep, each caption's row and its number there.
     picture: Path | None = None  # If the caption file holds the picture too.
+    given_name: str = ""  # What its row calls it, if `file` is the place of that picture instead.
 
     def rewritten(self, rewrite: Callable[[str], Iterable[str]]) -> Self:
         """Each caption becomes any number of captions, which inherit its kept fields."""

@@ -34,6 +34,15 @@ def locate_images(
     return ImagePlaces([folder]).locate(images)
 
 
+def file_key(name: str, path: Path) -> bytes:
+    """What the features of that file are stored under."""
+    try:
+        with open_file(path) as file:
+            return key_of(name, hashlib.file_digest(file, xxhash.xxh3_128).digest())  # type: ignore[call-overload]
+    except (OSError, DataError):
+        return b""  # `open_image` says why.
+
+
 class _Loaded(NamedTuple):
     key: bytes
     digest: int
@@ -100,12 +109,7 @@ class ImageFolder:
         return self._places.path(self.images[position].file)
 
     def _key(self, position: int) -> bytes:
-        name = self.images[position].file
-        try:
-            with open_file(self._path(position)) as file:
-                return key_of(name, hashlib.file_digest(file, xxhash.xxh3_128).digest())  # type: ignore[call-overload]
-        except (OSError, DataError):
-            return b""  # `open_image` says why.
+        return file_key(self.images[position].file, self._path(position))
 
     def _load(self, position: int) -> _Loaded:
         key, picture = self._key(position), open_image(self._path(position))

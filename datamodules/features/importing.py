@@ -10,7 +10,7 @@ from datamodules.features.array_files import arrays_in, lmdb_at
 from datamodules.features.array_folders import ArrayFolders
 from datamodules.features.bottom_up import BottomUpFiles
 from datamodules.features.hdf5 import is_hdf5
-from datamodules.features.reused import ReusedFeatures
+from datamodules.features.reused import HeldImages
 from datamodules.features.source import FeatureSource
 from datamodules.images.places import ImagePlaces
 from datamodules.store.manifest import shard_folders
@@ -20,14 +20,6 @@ def open_imported(
     images: Sequence[CaptionedImage], paths: Sequence[Path], pictures: ImagePlaces | None
 ) -> FeatureSource:
     """The pictures serve only for drawing and for the boxes' scale, so an absent one is no problem."""
-    if any(map(is_dataset, paths)):
-        if other := next((path for path in paths if not is_dataset(path)), None):
-            raise DataError(
-                f"--features {other} is not a dataset, as the others are. Prepare it as one first."
-            )
-        reused = ReusedFeatures(images, paths)
-        reused.images = pictures.locate(reused.images)[0] if pictures else reused.images
-        return reused
     images = pictures.locate(images)[0] if pictures else images
     found = list(dict.fromkeys(item for path in paths for item in _expanded(path)))
     is_table = [path.is_file() and not (lmdb_at(path) or is_hdf5(path)) for path in found]
@@ -36,6 +28,15 @@ def open_imported(
     if any(is_table):
         raise DataError("--features takes either TSV files or folders of arrays, not both.")
     return ArrayFolders(images, found, pictures)
+
+
+def open_datasets(paths: Sequence[Path]) -> HeldImages | None:
+    """None if the features are not those of datasets."""
+    if not any(map(is_dataset, paths)):
+        return None
+    if other := next((path for path in paths if not is_dataset(path)), None):
+        raise DataError(f"--features {other} is not a dataset, as the others are. Prepare it as one first.")
+    return HeldImages(paths)
 
 
 def is_dataset(path: Path) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 EXTENSION = re.compile(r"\.[a-z][a-z0-9]{1,4}$")
 NUMBERED = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)")
 MOST_COMPARED = 20_000
+AMBIGUOUS = "could be"
 
 
 class NameIndex:

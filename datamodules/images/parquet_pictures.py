@@ -1,12 +1,16 @@
 """The pictures inside a Parquet file, as Hugging Face's datasets store them."""
 
+import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
+
+import xxhash
 
 from datamodules.errors import DataError
 from datamodules.images.container import Container
@@ -15,6 +19,7 @@ from datamodules.images.tar_shard import member_name
 # A column of plain bytes under another name may be anything, even text.
 BARE_COLUMNS = ("image", "img", "image_bytes", "image_data", "picture", "photo", "jpg", "jpeg", "png", "webp")
 PICTURES_PER_READ = 16
+MEMBER = re.compile(r"\.parquet/[^/]+-([0-9a-f]{16})(?:-\d+)?(?:/|$)", re.IGNORECASE)
 
 
 @contextmanager
@@ -50,7 +55,10 @@ def _is_binary(column: Any) -> bool:
 
 
 class ParquetPictures(Container):
-    """Row 3 of the column `image` is the member image-3, or image-3/cat.jpg if the row gives that path."""
+    """A picture of the column `image` is the member image-DIGEST, or image-DIGEST/cat.jpg with that path.
+
+    The digest is of its bytes, because rows move when a file is edited, and paths may be absent or repeated.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -63,10 +71,8 @@ class ParquetPictures(Container):
             for leaf in self._leaves:
                 column, paths = leaf.partition(".")[0], f"{leaf.removesuffix('.bytes')}.path"
                 names = _values(file, paths, 0, 1024) if paths in leaves else [None] * self._rows
-                self.columns[column] = [
-                    (member_name(f"{column}-{row}/{name or ''}"), name or "")
-                    for row, name in enumerate(names, 1)
-                ]
+                contents = _values(file, leaf, 0, PICTURES_PER_READ)
+                self.columns[column] = list(_members(column, contents, names))
         members = (member for rows in self.columns.values() for member, _ in rows)
         self.numbers = {member: number for number, member in enumerate(members)}
 
@@ -79,6 +85,21 @@ class ParquetPictures(Container):
         with opened_parquet(self.path) as file:
             group = bisect_right(self._group_starts, row) - 1
             yield from (each or b"" for each in _values(file, self._leaves[column], group, PICTURES_PER_READ))
+
+
+def _members(column: str, contents: Iterable[Any], paths: Iterable[Any]) -> Iterator[tuple[str, str]]:
+    """A row that repeats an earlier one is image-DIGEST-2, as it may be another image, in another split."""
+    seen = Counter[tuple[str, str]]()
+    for content, given in zip(contents, paths, strict=True):
+        digest, path = xxhash.xxh3_64_hexdigest(content) if content else "empty", given or ""
+        seen[key := (digest, member_name(path))] += 1
+        repeat = f"-{seen[key]}" if seen[key] > 1 else ""
+        yield member_name(f"{column}-{digest}{repeat}/{path}"), path
+
+
+def digest_in(name: str) -> str | None:
+    """None unless it is the name of a picture inside a Parquet file."""
+    return match[1] if (match := MEMBER.search(name)) else None
 
 
 def _has_values(groups: list[Any], column: int) -> bool:

@@ -92,11 +92,14 @@ def upright_size(path: Path) -> tuple[int, int] | None:
         return None
 
 
-def find_images(paths: Sequence[Path]) -> list[Path]:
-    """The given files, and the images at any depth of the given folders."""
+def find_images(paths: Sequence[Path], skip_bad: bool = False) -> list[Path]:
+    """The given files, and the images at any depth of the given folders.
+
+    With `skip_bad` a missing file is kept, to be reported with those that cannot be read.
+    """
     found: list[Path] = []
     for path in paths:
-        if not path.exists():
+        if not (skip_bad or path.exists()):
             raise DataError(f"{path}: no such file or folder.")
         found += [path / name for name in image_names(path)] if path.is_dir() else [path]
     if not found:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from datamodules.captions.records import CaptionedImage
 from datamodules.errors import DataError
-from datamodules.images.file_names import MixedIndex, NameIndex, labelled, under
+from datamodules.images.file_names import AMBIGUOUS, MixedIndex, NameIndex, labelled, under
 from datamodules.images.members import container_at, names_container
 from datamodules.images.pictures import container_names, image_names, is_image_name
 from datamodules.io.progress import track
@@ -24,6 +24,7 @@ class ImagePlaces:
                 raise DataError(f"--images {path}: no such folder, tar file or Parquet file.")
         self._given = paths
         self.folders = labelled([path if path.is_dir() else path.parent for path in paths])
+        self.labels = list(self.folders)
         self.names: list[str] = []  # Of every picture that `locate` saw.
 
     def __str__(self) -> str:
@@ -46,14 +47,22 @@ class ImagePlaces:
                 names += _members(folder, each)
         return names
 
+    def _index(self, images: Sequence[CaptionedImage]) -> MixedIndex:
+        wanted = [image.file for image in images]
+        return MixedIndex({label: self._names_in(folder, wanted) for label, folder in self.folders.items()})
+
+    def candidates(self, images: Sequence[CaptionedImage]) -> list[list[str]]:
+        """The pictures that each image could be."""
+        index = self._index(images)
+        return [index.matches(image.file) for image in images]
+
     def path(self, name: str) -> Path:
         label = next((label for label in self.folders if name.startswith(under(label, ""))), None)
         return Path(name) if label is None else self.folders[label] / name.removeprefix(under(label, ""))
 
     def locate(self, images: Sequence[CaptionedImage]) -> tuple[list[CaptionedImage], dict[int, str]]:
         """The images under the names that they have here, and why some positions have none."""
-        wanted = [image.file for image in images]
-        index = MixedIndex({label: self._names_in(folder, wanted) for label, folder in self.folders.items()})
+        index = self._index(images)
         self.names = index.names
         folders, namesakes = set(map(_folder_of, self.names)), cache(index.matches)
         located, absent = [], {}
@@ -66,7 +75,7 @@ class ImagePlaces:
                     name for name in elsewhere if _is_renamed(_folder_of(image.file), _folder_of(name))
                 ]
             if len(matches) != 1:
-                reason = f"could be {' or '.join(matches[:3])}" if matches else "is not"
+                reason = f"{AMBIGUOUS} {' or '.join(matches[:3])}" if matches else "is not"
                 hint = (
                     f". If it is {elsewhere[0]}, give that folder as --images" if len(elsewhere) == 1 else ""
                 )

@@ -17,13 +17,14 @@ from datamodules.errors import DataError
 from datamodules.features.array_folders import ArrayFolders
 from datamodules.features.extractors import extractor_options
 from datamodules.features.image_folder import ImageFolder
-from datamodules.features.importing import is_dataset, open_imported
+from datamodules.features.importing import open_datasets, open_imported
 from datamodules.features.reused import ReusedFeatures
 from datamodules.features.source import FeatureSource, current_keys
-from datamodules.images.file_names import nearest_in_words
+from datamodules.images.file_names import AMBIGUOUS, nearest_in_words
 from datamodules.images.places import ImagePlaces
 from datamodules.io.paths import user_path
 from datamodules.preparation.copies import copies_across_splits, copies_in_words
+from datamodules.preparation.pairing import paired
 from datamodules.problems import counted, listed
 from datamodules.store.building import Build
 from datamodules.store.manifest import FEATURES, MANIFEST, Manifest, checksum_of, shard_folders
@@ -36,6 +37,14 @@ DETR_OVERLAP = (
     "The published DETR was trained on COCO's train2017, which holds about 88% of Karpathy's validation and "
     "test images, so its features flatter a COCO score. ImageNet's backbones, such as the default, never "
     "saw COCO's labels."
+)
+TELL_APART = (
+    "Where a name could be several pictures, write it in the caption file as it is shown above, with its "
+    "folder. Or give one --captions for each --images or --features, in the same order."
+)
+NOTHING_EXTRACTED = (
+    "With --features, nothing is extracted from --images. Prepare new or changed pictures as a dataset of "
+    "their own, and give both datasets as --features. Or leave out --features to extract them all."
 )
 
 
@@ -89,6 +98,8 @@ def prepare(
         if path
     }
     places = ImagePlaces(images) if images else None
+    datasets = open_datasets(features)
+    collections = datasets if features else places
     problems: list[str] = []
     wanted = Keep.parse(keep)
     named = read_captions(
@@ -98,8 +109,9 @@ def prepare(
         caption_separator=caption_separator,
         encoding=encoding,
         bad_rows=problems,
-        pictures_in=images,
-        mixed=sum(map(is_dataset, features)) > 1 or (len(images) > 1 and not features),
+        pictures_in=[*images, *map(user_path, captions)] if datasets and datasets.extractor else images,
+        mixed=bool(collections) and len(features or images) > 1,
+        renamed=partial(paired, captions, collections) if collections else None,
         keep=tuple(each.name for each in wanted if not each.folder),
     )
     kept = KeptFields(wanted, named)
@@ -109,6 +121,8 @@ def prepare(
     source: FeatureSource
     if places and not features:
         source = ImageFolder(chosen, places, options)
+    elif datasets:
+        source = ReusedFeatures(chosen, datasets, places)
     else:
         source = open_imported(chosen, features, places)
     problems += source.missing
@@ -127,7 +141,7 @@ def prepare(
         return manifest
     shards = _shards_to_fill(out, own_shard, settings)
     if len(source.missing) == len(chosen) or (problems and not skip_bad):
-        _refuse_problems(problems, source)
+        _refuse_problems(problems, source, has_pictures=bool(images))
     if absent := _absent_splits(str(image.split) for image in chosen):
         log.warning(
             "There are no %s images. --val-list, --test-list or --random-split choose other splits.",
@@ -136,7 +150,7 @@ def prepare(
     if options["kind"] == "detr":
         log.warning(DETR_OVERLAP)
     settle = partial(keep_copies_together, seed=seed) if isinstance(chosen[0], DrawnImage) else None
-    folders = places.folders if places else source.image_folders if isinstance(source, ReusedFeatures) else {}
+    folders = places.folders if places else datasets.image_folders if datasets else {}
     build = Build(out, source, settings, inputs, folders, problems, skip_bad, kept, settle)
     for each in shards:
         build.fill(each)
@@ -211,21 +225,27 @@ def _refuse_other_content(out: Path, dataset: Dataset, source: FeatureSource) ->
         )
 
 
-def _refuse_problems(problems: list[str], source: FeatureSource) -> None:
-    if len(source.missing) == len(source.images):
-        wanted = [
-            str(each.id) if isinstance(source, ArrayFolders) else each.file for each in source.images[:1]
+def _refuse_problems(problems: list[str], source: FeatureSource, has_pictures: bool) -> None:
+    unclear = sum(f" {AMBIGUOUS} " in problem for problem in source.missing)
+    is_unmatched = len(source.missing) > unclear
+    advice = [TELL_APART] * bool(unclear)
+    advice += [NOTHING_EXTRACTED] * (is_unmatched and has_pictures and isinstance(source, ReusedFeatures))
+    if len(source.missing) < len(source.images):
+        problems = problems + source.other_problems()
+        title = counted(len(problems), "problem")
+        advice += [
+            "Mend them, or add --skip-bad to go on without them and get the whole list in skipped.txt."
         ]
-        nearest = "".join(f"{nearest_in_words(name, source.names)}. " for name in wanted)
-        raise DataError(
-            f"No image can be used:\n{listed(problems)}\n{nearest}"
-            "Check the paths. If another field names the images, give it as --image-field."
-        )
-    problems = problems + source.other_problems()
-    raise DataError(
-        f"{counted(len(problems), 'problem')}:\n{listed(problems)}\n"
-        "Mend them, or add --skip-bad to go on without them and get the whole list in skipped.txt."
-    )
+    else:
+        title = "No image can be used"
+        if is_unmatched and not advice:
+            first = source.images[0]
+            wanted = str(first.id) if isinstance(source, ArrayFolders) else first.file
+            advice += [
+                f"{nearest_in_words(wanted, source.names)}. "
+                "Check the paths. If another field names the images, give it as --image-field."
+            ]
+    raise DataError("\n".join([f"{title}:", listed(problems), *advice]))
 
 
 def _absent_splits(splits: Iterable[str]) -> list[str]:

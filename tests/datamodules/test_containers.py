@@ -19,6 +19,7 @@ from datamodules.features.pixels import PixelExtractor
 from datamodules.images import container
 from datamodules.images.parquet_pictures import ParquetPictures
 from datamodules.preparation.pipeline import prepare
+from guidecap.errors import ExperimentError
 from guidecap.evaluation.pictures import picture_opener
 
 
@@ -79,10 +80,49 @@ def test_parquet_rows_keep_their_own_pictures(tmp_path, make, layout):
     dataset = make()
     assert dataset.manifest.splits == {"train": 20, "val": 2}
     assert captions_by_shade(dataset) == {shade: (f"A {shade}", f"B {shade}") for shade in range(22)}
+    again = make("again", images=(), backbone=None, features=[dataset.path])
+    assert again.manifest.fingerprint == dataset.manifest.fingerprint
     if layout != "all of one name":  # `score --references` must know the images by the same ids.
         assert [each.id for each in read_captions([tmp_path / "in"])] == [each.id for each in dataset.images]
-        again = make("again", images=(), backbone=None, features=[dataset.path])
-        assert again.manifest.fingerprint == dataset.manifest.fingerprint
+
+
+@pytest.mark.parametrize("layout", ROWS)
+def test_pictures_keep_their_captions_when_rows_move(tmp_path, make, layout):
+    def write(path, shades):
+        write_parquet(
+            path, [ROWS[layout](shade) | {"text": f"A {shade}", "split": "train"} for shade in shades]
+        )
+        return {shade: (f"A {shade}",) for shade in shades}
+
+    whole = write(path := tmp_path / "in/a.parquet", range(4))
+    old = make()
+    reuse = {"backbone": None, "features": [old.path]}
+    edited = write(other := tmp_path / "edited/b.parquet", [3, 1, 2])
+    assert captions_by_shade(make("one", captions=[other], images=(), **reuse)) == edited
+    assert captions_by_shade(make("two", captions=[other], images=other, **reuse)) == edited
+    write(path, [3, 2, 1, 0])
+    assert captions_by_shade(old) == whole
+    write(path, [9, 1, 2, 3])
+    with pytest.raises(DataError, match=r"1 problem:\n.*row 1: .* is not in"):
+        make("new", images=(), **reuse)
+    with pytest.raises(ExperimentError, match="lacks 1 picture"):
+        captions_by_shade(old)
+
+
+def test_one_picture_may_be_in_two_splits_of_a_file(tmp_path, make):
+    write_parquet(
+        tmp_path / "in/a.parquet", [{"jpg": png(1), "text": "A", "split": each} for each in ("train", "val")]
+    )
+    again = make("again", images=(), backbone=None, features=[make().path])
+    assert again.manifest.splits == {"train": 1, "val": 1}
+
+
+def test_a_shard_that_was_numbered_again_does_not_take_the_old_features(tmp_path, make):
+    write_tar(tmp_path / "in/0.tar", {"0.png": png(0), "0.txt": "A", "1.png": png(1), "1.txt": "B"})
+    old = make()
+    write_tar(tmp_path / "in/0.tar", {"0.png": png(1), "0.txt": "B"})
+    with pytest.raises(DataError, match=r"0\.png is not the picture that"):
+        make("new", images=(), backbone=None, features=[old.path])
 
 
 def test_a_row_with_no_picture_is_named_and_can_be_skipped(tmp_path, make):

@@ -100,6 +100,8 @@ def test_fields_are_part_of_what_a_dataset_is(kept, caplog):
     [
         (TABLE, "wieght", "no such field. Their other fields are: weight, city, zip"),
         (TABLE, "weight:image", "line 4: weight is '9', but at .* line 2 it is '0.5'"),
+        ("image,caption,w\np0.png,A dog,1\np0.png,A pup,2", "w:image", "give --keep w:caption$"),
+        (TABLE.replace(",2,", ",high,"), "weight", "line 6: weight is 'high'.*--keep weight:text"),
         (TABLE.replace(",3,", ",NA,"), "weight", "line 3: weight has no value"),
         (TABLE.replace(",3,", ",#DIV/0!,"), "weight", "line 3: weight is '#DIV/0!'.*--keep weight:text"),
         ("image;caption;weight\np0.png;A dog;1,5", "weight", "line 2: weight is '1,5'"),

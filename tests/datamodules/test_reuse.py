@@ -104,6 +104,39 @@ def test_datasets_mix_if_their_features_are_alike(make, photos):
         make("unlike", ROWS[:2], features=[parts[0], part("coarse", 1, grid=2)])
 
 
+def test_a_replaced_picture_does_not_take_the_old_features(album, make):
+    album.prepare()
+    Image.new("RGB", (5, 5), "red").save(album.images / "p1.png")
+    open_image(album.images / "p2.png").save(album.images / "p2.png", compress_level=0)
+    rows = [f"p{number}.png,A blur,train" for number in range(3)]
+    with pytest.raises(
+        DataError, match=r"1 problem:\n.*p1\.png is not the picture.*\n.*nothing is extracted"
+    ):
+        make("new", rows, features=[album.folder / "data"], images=album.images)
+
+
+@pytest.mark.parametrize("option", ["images", "features"])
+@pytest.mark.parametrize("record", [{}, {"id": 1}])
+def test_an_ambiguous_name_belongs_to_the_source_in_its_position(tmp_path, make, photos, option, record):
+    files = [tmp_path / "a/c.json", tmp_path / "b/c.json"]
+    for file in files:
+        file.write_text(json.dumps([record | {"image": "same.png", "caption": file.parent.name}]))
+    sources, options = photos, {"backbone": "pixels"}
+    if option == "features":
+        sources = [
+            make(f"{each.parent.name}/data", ["same.png,Old,train"], images=each, **options).path
+            for each in photos
+        ]
+        options = {}
+    prepare(tmp_path / "both", captions=files, **{option: sources}, **options)
+    both = Dataset(tmp_path / "both")
+    assert [image.captions for image in both.images] == [("a",), ("b",)]
+    assert both.pictures.tolist() == [picture_digest(open_image(each / "same.png")) for each in photos]
+    assert len({image.id for image in both.images}) == 2 and leads_to_its_pictures(both)
+    with pytest.raises(DataError, match=r"could be .*\n.*in the same order\.$"):
+        prepare(tmp_path / "crossed", captions=files[::-1], **{option: sources}, **options)
+
+
 def test_collections_may_each_number_their_images_from_one(tmp_path, photos):
     for name in "xy":
         (tmp_path / f"{name}.json").write_text(
