@@ -30,7 +30,7 @@ def caption(
         ),
     ] = None,
     skip_bad: Annotated[
-        bool, typer.Option("--skip-bad", help="Warn of a file that cannot be read, and go on.")
+        bool, typer.Option("--skip-bad", help="Warn of a file that is missing or unreadable, and go on.")
     ] = False,
     beam: options.Beam = None,
     n_best: Annotated[
@@ -60,7 +60,7 @@ def caption(
 
     for text in (text for text in field or () if "=" not in text):
         raise ExperimentError(f"--field takes NAME=VALUE, not {text!r}.")
-    files, fields = find_images(images), dict(text.split("=", 1) for text in field or ())
+    files, fields = find_images(images, skip_bad), dict(text.split("=", 1) for text in field or ())
     if plot and len(files) > 1:
         raise ExperimentError(f"--plot draws one image, and these are {len(files):,}. Give one image file.")
 

@@ -1,4 +1,5 @@
 import logging
+import sys
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -95,7 +96,11 @@ def submit(
     from guidecap.slurm.submission import preview, submit_jobs
 
     if dry_run:
-        print(preview(asked.jobs, after or [], asked.cost.comments() if asked.cost else ""), end="")
+        print(
+            preview(asked.jobs, after or [], asked.cost.comments() if asked.cost else ""), end="", flush=True
+        )
+        if asked.cost and sys.stdout.isatty():  # The scripts have pushed it off the screen.
+            print(f"\n{asked.cost.summary()}", end="", file=sys.stderr)
     elif numbers := submit_jobs(asked.jobs, after or []):
         print(numbers[-1])
 

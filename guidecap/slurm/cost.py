@@ -34,6 +34,8 @@ class Budget:
             runs_per_gpu=min(max((job.runs_per_gpu for job in jobs), default=1), packed) or 1,
         )
         if cost.runs and (asked := self.resources.memory_bytes):
-            cost.check_memory(asked, f"--memory {self.resources.memory}", each_run.tasks_per_node)
+            cost.check_memory(
+                asked, f"--memory {self.resources.memory}", each_run.tasks_per_node, self.dry_run
+            )
         cost.check_disk(self.dry_run)
         return cost

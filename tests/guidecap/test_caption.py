@@ -144,7 +144,8 @@ def test_groups_give_different_captions_that_all_begin_with_the_prefix(guidecap,
 def test_skip_bad_warns_of_each_unreadable_file_and_captions_the_rest(guidecap, run, pictures):
     expected = guidecap("caption", run, *pictures[1:]).out
     pictures[0].write_bytes(b"hello")
-    done = guidecap("caption", run, pictures[0].parent, "--skip-bad")
+    done = guidecap("caption", run, pictures[0].parent, "gone.jpg", "--skip-bad")
+    assert "gone.jpg cannot be read: No such file" in done.err
     assert (done.code, done.out) == (0, expected) and f"{pictures[0]} is not an image" in done.err
     none = guidecap("caption", run, pictures[0], "--skip-bad")
     assert (none.code, none.out) == (1, "") and "None of the images" in none.err

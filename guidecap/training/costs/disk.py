@@ -17,8 +17,7 @@ from guidecap.training.plan import Plan
 from lightning_modules.base import CaptioningModule
 
 RECORDS = 8_000  # run.json, config.yaml, the summaries and the log's beginning
-ROW, ROW_IN_WANDB, WANDB = 150, 1_000, 10_000
-SAMPLE_IN_WANDB = 1_000  # a caption with its references
+ROW = 150
 SURE_SHARE = 0.9  # A weight that gets no gradient has no state in the optimiser.
 LONG_EPOCH = 1_000  # steps, which are taken to outlast `checkpoint.minutes`
 
@@ -54,16 +53,18 @@ def saves_in(config: Config, work: StageWork) -> int:
     return work.steps if is_timed else work.epochs
 
 
+def rows_in(config: Config, work: StageWork) -> int:
+    return work.steps // config.trainer.log_every_n_steps + work.epochs + 2 * work.validations
+
+
 def logs(config: Config, work: StageWork) -> Disk:
-    rows = work.steps // config.trainer.log_every_n_steps + work.epochs + 2 * work.validations
-    samples = SAMPLE_IN_WANDB * config.wandb.samples * work.validations
-    return Disk.kept(ROW * rows + (ROW_IN_WANDB * rows + samples) * (config.wandb.mode != "disabled"))
+    return Disk.kept(ROW * rows_in(config, work))
 
 
 def beginning(config: Config, init: int) -> Disk:
     """`init` is the size of the model that it starts from, of which it keeps a copy."""
     begun = config.out and RunFolder.holds_run(config.out)
-    return Disk() if begun else Disk.kept(RECORDS + WANDB * (config.wandb.mode != "disabled") + init)
+    return Disk() if begun else Disk.kept(RECORDS + init)
 
 
 def free_space(folder: Path) -> int:

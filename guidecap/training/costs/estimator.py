@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from guidecap.config.declarations import keys_of
 from guidecap.config.keys import changed, flat_config
-from guidecap.config.methods import check_method, matched_stages, stages_of, teacher_in_use
+from guidecap.config.methods import captioning_stages, check_method, matched_stages, stages_of, teacher_in_use
 from guidecap.config.schema import Config
 from guidecap.config.shaping import borrowed_stages, matching, without
 from guidecap.runs.borrowing import with_borrowed_settings
@@ -15,13 +15,14 @@ from guidecap.runs.folder import RunFolder
 from guidecap.runs.inheritance import init_source
 from guidecap.runs.metrics_file import read_metrics
 from guidecap.runs.model_sources import read_model
-from guidecap.training.costs import disk
+from guidecap.training.costs import disk, wandb_files
 from guidecap.training.costs.disk import Disk
 from guidecap.training.costs.memory import Memory, stage_memory
 from guidecap.training.costs.network import Network
 from guidecap.training.costs.sizes import bytes_of
 from guidecap.training.costs.work import StageWork, stage_work
 from guidecap.training.plan import Plan
+from guidecap.training.tracking.wandb_run import is_switched_on
 
 FOR_THE_DATA = ("data*", "init", "captions.*", "loader.*", "trainer.limit_*", "trainer.overfit_batches")
 NOT_FOR_THE_NETWORK = (
@@ -50,6 +51,7 @@ class Estimator:
         self.ranks, self.with_activations, self.timed = ranks, with_activations, timed
         self._plans, self._networks = dict[str, Plan](), dict[str, Network]()
         self._works, self._inits = dict[str, StageWork](), dict[str | None, int]({None: 0})
+        self._samples: dict[tuple[int, int], wandb_files.Samples] = {}
 
     def run(self, name: str, config: Config, scored: tuple[str, ...] = ()) -> RunCost:
         """`scored` names the split of each evaluation that will follow."""
@@ -79,6 +81,10 @@ class Estimator:
             if self.timed:
                 pace, validated = network.paces[stage], work.validations * work.validation_images
                 seconds += left * (pace.step + pace.validation_image * validated / work.steps)
+        if to_do and is_switched_on(config.wandb):
+            added += Disk.kept(
+                self._in_wandb(network, config, [each for each in to_do if each not in borrowed])
+            )
         images = sum(data.dataset.manifest.splits.get(split, 0) for split in scored)
         return RunCost(
             name,
@@ -88,6 +94,19 @@ class Estimator:
             added + Disk.kept(CAPTION_AND_SCORES * images),
             Memory.most(memory),
             seconds if self.timed else None,
+        )
+
+    def _in_wandb(self, network: Network, config: Config, stages: list[str]) -> int:
+        if (key := (id(network.plan.data), config.wandb.samples)) not in self._samples:
+            self._samples[key] = wandb_files.Samples.of(network.plan.data, config.wandb.samples)
+        samples, works = self._samples[key], {stage: self._work(network, config, stage) for stage in stages}
+        captioned = sum(works[stage].validations for stage in captioning_stages(stages))
+        return (
+            wandb_files.LAUNCH
+            + wandb_files.ROW * sum(disk.rows_in(config, work) for work in works.values())
+            + samples.once * bool(captioned)
+            + samples.per_validation * captioned
+            + sum(network.sizes[stage].best for stage in stages) * config.wandb.checkpoints
         )
 
     def _work(self, network: Network, config: Config, stage: str) -> StageWork:

@@ -46,6 +46,9 @@ class Stopwatch(Callback):
     ) -> None:
         self.images.append(self._lap(pl_module) / len(batch.positions))
 
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        trainer.callback_metrics.clear()  # A module must not judge a stage by the scores of these few steps.
+
     def _lap(self, module: LightningModule) -> float:
         if module.device.type == "cuda":
             torch.cuda.synchronize(module.device)

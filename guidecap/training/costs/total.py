@@ -73,16 +73,19 @@ class Cost:
                 *(self.out, decimal(free), decimal(self.disk.peak)),
             )
 
-    def check_memory(self, asked: int, option: str, together: int) -> None:
+    def check_memory(self, asked: int, option: str, together: int, dry_run: bool = False) -> None:
         """`together` processes certainly share that memory. Runs side by side may end at different times."""
         least = together * (self._memory.certain_beside_gpu if self.on_gpu else self._memory.certain_on_cpu)
-        advice = f"about {decimal(self.host_memory)}. Ask for --memory {math.ceil(self.host_memory / ROOMY)}G"
+        advice = (
+            f"Training needs about {decimal(self.host_memory)}, "
+            f"so ask for --memory {math.ceil(self.host_memory / ROOMY)}G."
+        )
         if least > asked:
             raise ExperimentError(
-                f"{option} cannot hold the model: training needs at least {decimal(least)}, and {advice}."
+                f"{option} cannot hold the model. {advice}" + f"\n\n{self.summary().rstrip()}" * dry_run
             )
         if self.host_memory > asked:
-            log.warning("%s may be too little, as training needs %s.", option, advice)
+            log.warning("%s may be too little. %s", option, advice)
 
     def as_json(self) -> dict[str, Any]:
         timed = [run.seconds for run in self.runs if run.seconds is not None]

@@ -53,14 +53,17 @@ class Ledger:
     format_version: int = FORMAT_VERSION
 
 
+def is_switched_on(config: WandbConfig) -> bool:
+    return (os.environ.get("WANDB_MODE") if config.mode == "auto" else config.mode) != "disabled"
+
+
 class WandbRun(WandbLogger):
     """Does nothing until it is entered, which only rank 0 does. W&B's failures are only warnings."""
 
     def __init__(self, config: WandbConfig, folder: RunFolder, images_folder: str | None = None) -> None:
         super().__init__(name="", version="", save_dir=folder.path)
         self.options = config
-        mode = self.options.mode
-        self.switched_on = (os.environ.get("WANDB_MODE") if mode == "auto" else mode) != "disabled"
+        self.switched_on = is_switched_on(config)
         self.folder, self.images_folder = folder, images_folder
         self.pieces = Pieces(folder.path / "wandb")
         self._ledger_path = self.pieces.folder / "ledger.json"
@@ -107,10 +110,11 @@ class WandbRun(WandbLogger):
             run = self._run or self._start()
             self._send_rows(run)
             if not only_rows:
-                self._send_samples(run)
                 self._send_checkpoints(run)
                 run.summary.update(self._best_values() | self._scores)
-                if not run.offline:  # In case the next launch has no network to ask how far this one got.
+                if not run.offline:
+                    self._send_samples(run)
+                    # In case the next launch has no network to ask how far this one got.
                     self._write_ledger(self._sent)
         except Exception as error:  # Training matters more than its charts.
             log.warning("W&B failed (%s). metrics.csv has every value, and W&B will catch up from it.", error)
@@ -229,6 +233,9 @@ class WandbRun(WandbLogger):
 
     def _finish(self, run: "Run", kind: type | None) -> None:
         self._run = None
+        # W&B stores the pictures again with each table, and nobody sees an offline piece before it is whole.
+        with suppress(Exception):  # The next launch sends them.
+            self._send_samples(run)
         try:
             if kind is Interrupted:
                 run.mark_preempting()

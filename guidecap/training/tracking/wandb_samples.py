@@ -1,9 +1,12 @@
 """The table of the same validation images with their captions over time."""
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from PIL.Image import Image
 
 from datamodules.dataset import ImageRecord
 from datamodules.errors import DataError
@@ -15,6 +18,15 @@ if TYPE_CHECKING:
 
 COLUMNS = ["file", "stage", "epoch", "step", "caption", "references"]
 THUMBNAIL = (256, 256)
+
+
+def thumbnails(files: Iterable[str], folder: str | None) -> dict[str, Image]:
+    pictures = {}
+    for file in files if folder else ():
+        with suppress(DataError):  # The images need not be where the features are used.
+            pictures[file] = open_image(Path(str(folder), file))
+            pictures[file].thumbnail(THUMBNAIL)
+    return pictures
 
 
 class SampleTable:
@@ -37,12 +49,10 @@ class SampleTable:
     def table(self) -> "Table":
         import wandb
 
-        pictures = {}
-        for file in {row[0] for row in self.rows} if self.images_folder else ():
-            with suppress(DataError):  # The images need not be where the features are used.
-                picture = open_image(Path(str(self.images_folder), file))
-                picture.thumbnail(THUMBNAIL)
-                pictures[file] = wandb.Image(picture, file_type="jpg")
+        pictures = {
+            file: wandb.Image(picture, file_type="jpg")
+            for file, picture in thumbnails({row[0] for row in self.rows}, self.images_folder).items()
+        }
         if not pictures:
             return wandb.Table(columns=[*COLUMNS], data=self.rows)
         return wandb.Table(

@@ -52,6 +52,7 @@ def free(monkeypatch):
     [
         ("fc-hsg", "self_critical.kl=0.1 cross_entropy.ema=0.9 trainer.max_epochs=3 trainer.max_steps=7"),
         ("ltg-review-net", "cross_entropy.optimiser=adagrad trainer.accumulate_grad_batches=2"),
+        ("fc", "wandb.mode=offline trainer.max_epochs=4"),
         ("fc", "method=wide:Wide self_critical.optimiser=sgd"),
         ("soft-attention", "guides=[neighbours] init={soft_attention}"),
     ],
@@ -139,6 +140,18 @@ def test_a_dry_run_opens_with_the_summary_and_stays_usable(guidecap, quick):
     assert "Put it before" in guidecap("submit", "study", "fc", *quick, "out=out", "--dry-run").err
 
 
+def test_a_terminal_gets_the_summary_again_after_the_scripts(guidecap, quick, monkeypatch):
+    command = ["submit", "--dry-run", "train", "fc", *quick, "out=run"]
+    assert "Estimated cost" not in guidecap(*command).err
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert "Estimated cost" in guidecap(*command).err
+
+
+def test_timed_steps_do_not_judge_the_teacher(guidecap, quick):
+    outcome = guidecap("train", "fc-hsg", *quick, "teacher.learning_rate=0", "--time-steps")
+    assert outcome.code == 0 and "writes no better" not in outcome.err
+
+
 @pytest.mark.parametrize("command", ["train fc", "study fc", "submit train fc", "submit study fc"])
 def test_what_cannot_fit_the_disk_is_refused(command, guidecap, quick, free):
     free(50_000)
@@ -160,4 +173,5 @@ def test_memory_is_refused_only_if_it_is_certainly_too_little(guidecap, scenes_d
 
     refused, doubted = submit("--memory", "1G", "--gpus", 2), submit("--memory", 2048)
     assert refused.code == 1 and "--memory 1G cannot hold the model" in refused.err
+    assert "Host memory" in refused.err
     assert doubted.code == 0 and "may be too little" in doubted.err

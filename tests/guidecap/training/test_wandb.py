@@ -107,6 +107,10 @@ def test_an_experiment_is_one_run_with_every_value(trained, guidecap, tmp_path):
     staged = {file.read_bytes() for file in run.glob("wandb/data/artifacts/staging/*")}
     assert RunFolder(run).best("self_critical").read_bytes() in staged
 
+    pictures = [
+        file for file in run.glob("wandb/data/artifacts/staging/*") if b"JFIF" in file.read_bytes()[:10]
+    ]
+    assert len(pictures) == 2
     table = newest_table(run)
     assert all(row["image"] for row in table) and any(content[6:10] == b"JFIF" for content in staged)
     assert [row["file"] for row in table] == [table[0]["file"], table[1]["file"]] * 5
@@ -145,7 +149,7 @@ def test_best_values_and_samples_outlive_a_resume(launch, folder, caplog):
     assert (found["summary"]["best/val/cider"], found["config"]["cross_entropy"]["epochs"]) == (1, 99)
     assert found["summary"]["best/cross_entropy/val/loss"] == pytest.approx(1 / 3)
     assert [row["caption"] for row in newest_table(folder.path)] == ["caption 1", "caption 2", "caption 3"]
-    assert history(folder.path, "step") == [1, 1, 2, 2, 3, 3]
+    assert history(folder.path, "step") == [1, 2, 2, 3, 3]
     assert caplog.messages.count(f"To upload this run to W&B: wandb sync {folder.path}/wandb") == 2
 
 
