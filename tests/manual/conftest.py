@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 import sys
+import tarfile
 from fnmatch import fnmatch
 from pathlib import Path
 from types import SimpleNamespace
@@ -74,6 +75,20 @@ def _save_inputs(scenes):
     Path("bottom-up").mkdir()
     for image in images:
         np.save(f"bottom-up/{image['imgid']}.npy", np.random.default_rng(image["imgid"]).random((3, 6)))
+
+    for name, own in (("a", images[:4]), ("b", images[4:8])):  # Each numbers its pictures from 0.
+        Path(name, "photos").mkdir(parents=True)
+        captions = {f"{at}.png": [image["sentences"][0]["raw"]] for at, image in enumerate(own)}
+        Path(f"{name}.json").write_text(json.dumps(captions))
+        for file, image in zip(captions, own, strict=True):
+            shutil.copy(scenes / "images" / image["filename"], Path(name, "photos", file))
+    Path("shards").mkdir()
+    with tarfile.open("shards/0.tar", "w") as shard:
+        for at, image in enumerate(images[:4]):
+            Path("shards/text").write_text(image["sentences"][0]["raw"])
+            shard.add(scenes / "images" / image["filename"], f"{at}.png")
+            shard.add("shards/text", f"{at}.txt")
+    Path("shards/text").unlink()
 
     test = [image for image in images if image["split"] == "test"]
     listed = [{"id": image["imgid"], "file_name": image["filename"]} for image in test]
