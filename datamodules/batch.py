@@ -21,8 +21,9 @@ class ImageExtras(dict[str, Any]):
     def __missing__(self, name: str) -> NoReturn:
         raise DataError(
             f"The model reads the field {name!r} of each image, and these images have {_listed(self)}. "
-            f"For a new picture, give --field {name}=VALUE, or fields= in Python. For a dataset, prepare it "
-            f"with --keep {name}:image. A field of each caption is in batch.captions.extras."
+            f"To train or evaluate, make the dataset with `prepare --keep {name}:image`. For a new picture, "
+            f"give --field {name}=VALUE, or fields= in Python. "
+            "A field of each caption is in batch.captions.extras."
         )
 
 

@@ -114,8 +114,9 @@ def explained_failures(stage: str, run: Path) -> Iterator[None]:
         # It came in the instant before Preemption takes SIGTERM back from Lightning.
         raise Interrupted(signal.SIGTERM) from error
     except Diverged as error:
+        saved = f"The checkpoints in {run} are from before that. " if any(run.glob("*/*.ckpt")) else ""
         raise ExperimentError(
-            f"{stage} diverged: {error}. The checkpoints in {run} are from before that. "
+            f"{stage} diverged: {error}. {saved}"
             f"In a new run, lower {stage}.learning_rate or set trainer.gradient_clip_val."
         ) from error
     except Exception as error:

@@ -40,15 +40,14 @@ class Attributes(WordGuide):
         return (pooled - self.mean) / self.deviation
 
     @torch.enable_grad()
-    def _learn(self, train: TrainingSet, rows: Tensor | None = None) -> dict[str, Tensor]:
-        rows = torch.arange(len(train)) if rows is None else rows
+    def _learn(self, train: TrainingSet) -> dict[str, Tensor]:
         weight = torch.zeros(len(train.vocabulary), len(self.mean), requires_grad=True)
         bias = self.usual_share.logit(eps=1e-6).requires_grad_()
         groups: list[dict[str, Any]] = [{"params": [weight]}, {"params": [bias], "weight_decay": 0}]
         optimiser = torch.optim.AdamW(groups, LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
-        steps, generator = max(STEPS, 8 * len(rows) // BATCH_SIZE), torch.Generator().manual_seed(0)
+        steps, generator = max(STEPS, 8 * len(train) // BATCH_SIZE), torch.Generator().manual_seed(0)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
-        for batch in rows[torch.randint(len(rows), (steps, BATCH_SIZE), generator=generator)]:
+        for batch in torch.randint(len(train), (steps, BATCH_SIZE), generator=generator):
             logits = linear(self._standardised(train.pooled[batch]), weight, bias)
             shares = torch.from_numpy(train.image_words[batch.numpy()].toarray())
             optimiser.zero_grad()
