@@ -28,7 +28,7 @@ class GeneratedTrainingSet(TrainingSet):
         self.captions = [(text,) * generated.CAPTIONS_PER_IMAGE] * images
         self.pooled = torch.randn(images, shape.pooled_width, dtype=torch.half)
         self.identities = torch.arange(images).expand(2, -1)
-        self._shape = shape
+        self._shape, self.device = shape, torch.device("cpu")
 
     def tokens(self) -> References:
         return generated.references(len(self), self._shape)

@@ -188,7 +188,7 @@ class CaptioningModule(ValidatedModule):
     def setup(self, stage: str) -> None:
         super().setup(stage)
         if self.origin and stage == "fit":
-            self.fit_guides(self.data)
+            self.fit_guides(self.data, self.trainer.strategy.root_device)
 
     def on_fit_start(self) -> None:
         if self.standardise and not self.scaler.fitted:

@@ -108,9 +108,10 @@ class SelfContainedModule(LightningModule, metaclass=KeepsHyperParameters):
             for captioner in [each for each in self.modules() if isinstance(each, Captioner)]:
                 captioner.add_gates(len(guides))
 
-    def fit_guides(self, data: KarpathyDataModule) -> None:
+    def fit_guides(self, data: KarpathyDataModule, device: torch.device) -> None:
+        """Fits any guides to the training split, unless they have been. `device` does the heavy work."""
         if self.guides and self.guides.fitted_to != data.dataset.manifest.fingerprint:
-            self.guides.fit(TrainingSet(data.dataset, data.vocabulary, data.indices("train")))
+            self.guides.cpu().fit(TrainingSet(data.dataset, data.vocabulary, data.indices("train"), device))
             self.guides.to(self.device).fitted_to = data.dataset.manifest.fingerprint
 
     def header(self, settings: dict[str, Any] | None = None) -> Header:

@@ -100,6 +100,11 @@ def check_method(config: Config) -> None:
     if "self_critical" in stages:
         build_reward(config.self_critical)
     for stage in stages:
+        if config.guides and stage in captioning and not config.stage(stage).restval:
+            raise ExperimentError(
+                f"{stage}.restval=false would not keep restval out of the guides. "
+                "Prepare a dataset without those images."
+            )
         if not (kind.declares(stage) or hasattr(kind, f"{stage}_terms")):
             raise ExperimentError(
                 f"{config.method} names the stage {stage}, but has no {stage}_terms or {stage}_stage."

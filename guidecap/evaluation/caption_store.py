@@ -20,7 +20,7 @@ def with_store(model: TrainedModel, store: Path) -> TrainedModel:
         )
     dataset, device = Dataset(store), model.module.device
     model.check_fits(dataset)
-    train = TrainingSet(dataset, model.vocabulary)
+    train = TrainingSet(dataset, model.vocabulary, device=device)
     for guide in stores.values():
         guide.cpu().stock(train)
         guide.to(device)

@@ -1,6 +1,7 @@
 """A trained model as a folder to share: its weights, what builds it again, and a model card."""
 
 import logging
+import os
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,12 +15,11 @@ from guidecap.errors import ExperimentError
 from guidecap.evaluation.captioning import evaluate, trained_on
 from guidecap.evaluation.held_out import NothingUnseen
 from guidecap.evaluation.loading import TrainedModel, load_model
-from guidecap.evaluation.model_card import model_card
+from guidecap.evaluation.model_card import model_card, source_name
 from guidecap.runs.exports import check_destination, write_export
 from guidecap.runs.memory import pictures_behind
 from guidecap.runs.model_sources import HUB, is_export
 from lightning_modules.arguments import sections_of
-from lightning_modules.blocks.pretrained import public_name
 from lightning_modules.catalogue import captioning_stages
 from lightning_modules.checkpointing import Header
 from lightning_modules.options import Named, name_and_arguments
@@ -75,7 +75,8 @@ def _without_paths(model: TrainedModel) -> Header:
         )
     config = matching(flat_config(model.config), [*SETTINGS, "datamodule", *sections])
     if teacher := config.get("hsg.teacher"):  # The student needs neither its teacher nor that one's dataset.
-        config |= {"hsg.teacher": public_name(teacher), "hsg.teacher_data": None}
+        config |= {"hsg.teacher": source_name(teacher), "hsg.teacher_data": None}
+        config["hsg.match"] = name_and_arguments(model.config.hsg.match)[0]
     if guides := model.config.guides:
         config["guides"] = list(map(_without_folders, guides))
     if (folder := user_path(model.config.captions.tokenizer.removeprefix(HUB))).is_absolute():
@@ -90,5 +91,9 @@ def _without_paths(model: TrainedModel) -> Header:
 def _without_folders(guide: Named) -> Named:
     """The export holds what a guide made of its files, such as a text tower's embeddings."""
     name, arguments = name_and_arguments(guide)
-    paths = {key: Path(each).name for key, each in arguments.items() if str(each).startswith(("/", "~"))}
+    paths = {
+        key: Path(each).name
+        for key, each in arguments.items()
+        if isinstance(each, str) and (each.startswith(("/", "~", ".")) or os.path.lexists(each))
+    }
     return {name: arguments | paths} if paths else guide

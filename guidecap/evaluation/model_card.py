@@ -82,16 +82,21 @@ def _training(model: TrainedModel) -> list[str]:
             "image. Share it only if the dataset's terms allow that."
         )
     if config.init:
-        source = config.init if config.init.startswith(HUB) else Path(config.init).name
-        lines.append(f"It started from the model {_code(source)}, which has training data of its own.")
+        source = _code(source_name(config.init))
+        lines.append(f"It started from the model {source}, which has training data of its own.")
     if teacher := teacher_in_use(config):
-        lines.append(f"It was taught by {_code(public_name(teacher))}, which has training data of its own.")
+        lines.append(f"It was taught by {_code(source_name(teacher))}, which has training data of its own.")
     for path, source, _ in pretrained_parts(model.module):
         lines.append(f"Its {_code(path)} comes from {_code(public_name(source))}, which is loaded with it.")
     if run and (left := [name for name in run.record().stages if not run.finished(name)]):
         state = "was still in its " + _code(left[0]) + " stage" if left[0] == stage else "had stages to come"
         lines.append(f"The run was unfinished: it {state}.")
     return lines
+
+
+def source_name(source: str) -> str:
+    """Of another model, without the folders that it lies in."""
+    return source if source.startswith(HUB) else Path(source).name
 
 
 def _scores(scores: Scores, data: Path) -> str:

@@ -14,7 +14,7 @@ from guidecap.runs.model_sources import read_model
 from lightning_modules.base import CaptioningModule
 from lightning_modules.catalogue import captioning_stages
 from lightning_modules.checkpointing import FORMAT_VERSION
-from lightning_modules.options import DataShape
+from lightning_modules.options import DataShape, name_and_arguments
 from lightning_modules.transfer import take_weights
 
 
@@ -37,7 +37,14 @@ class FirstWeights:
     ) -> str:
         """Says what was taken and what is new. `stages` are those that the run will train."""
         assert module.origin
-        taken = take_weights(module, build, self._source.weights, self.header.words)
+        weights = self._source.weights
+        theirs, ours = (
+            [name_and_arguments(each)[0] for each in named]
+            for named in (self.header.config.get("guides", ()), module.guides.named)
+        )
+        if theirs != ours:  # Gates know their guides only by position.
+            weights = {name: each for name, each in weights.items() if "captioner.gates." not in name}
+        taken = take_weights(module, build, weights, self.header.words)
         for stage in module.stages:
             if stage not in (*stages, *module.inherited, *captioning_stages(module.stages)):
                 raise ExperimentError(f"{stage}.epochs must be at least 1: {self.name} has not trained it.")

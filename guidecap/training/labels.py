@@ -41,7 +41,7 @@ def write_captions(
     view: TeachersView,
     indices: Sequence[int],
     search: Search,
-    device: str,
+    device: torch.device,
     made_from: dict[str, str],
 ) -> list[list[str]]:
     """Ranks, and runs with the same teacher and images, share one result."""

@@ -148,6 +148,15 @@ class Plan:
                 self.teaching.keep_labels_in(self.folder)
 
     def build_module(self) -> CaptioningModule:
+        """Ready to train: its guides are fitted, and its teacher has written any captions."""
+        module = self.unfitted_module()
+        module.fit_guides(self.data, self.devices.own)
+        if self.teaching and LABELLED_STAGE in set(self.to_do()) - set(self.sources):
+            most = self.config.cross_entropy.batch_size if self._is_a_trial else None
+            self.teaching.label(self.folder, self.devices.own, most)
+        return module
+
+    def unfitted_module(self) -> CaptioningModule:
         build = partial(build_module, self.config)
         try:
             module = build(DataShape.of(self.data))
@@ -164,10 +173,6 @@ class Plan:
             account = self.init.hand_to(module, build, self.stages)
             if is_first_process():
                 log.info(account)
-        module.fit_guides(self.data)
-        if self.teaching and LABELLED_STAGE in set(self.to_do()) - set(self.sources):
-            most = self.config.cross_entropy.batch_size if self._is_a_trial else None
-            self.teaching.label(self.folder, self.devices.accelerator, most)
         if self.config.compile:
             module.compile_steps()
         return module

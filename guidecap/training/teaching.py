@@ -18,6 +18,7 @@ from guidecap.config.schema import Config
 from guidecap.errors import ExperimentError
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.identity import dataset_digest, weights_digest
+from guidecap.runs.ingredients import code_digests
 from guidecap.runs.memory import pictures_behind
 from guidecap.runs.model_sources import check_features, read_model
 from guidecap.training.data import datamodule_class
@@ -53,7 +54,8 @@ class Teaching:
             raise ExperimentError(f"{self.name}: {error} hsg.teacher_data names its dataset.") from error
         self.view = TeachersView(data.images, self._places_in(data.dataset))
         self.pictures = pictures_behind(stored.path, self.header, data.dataset.path, dataset.path)
-        self.pictures |= TrainedPictures([dataset.pictures[self.to_label], dataset.checksums[self.to_label]])
+        seen = self.to_label + self._seen_through(data.dataset)
+        self.pictures |= TrainedPictures([dataset.pictures[seen], dataset.checksums[seen]])
         self.digests = {
             "hsg.teacher": weights_digest(stored.weights),
             "hsg.teacher_data": dataset_digest(data.dataset),
@@ -68,7 +70,15 @@ class Teaching:
             self.search = Search(
                 beam, self.hsg.labels, penalty, no_repeated_trigrams=trigrams, no_unknown=True
             )
-            self.digests["hsg.labels"] = f"beam {beam}, penalty {penalty:f}" + ", no repeats" * trigrams
+            searched = f"{self.hsg.labels} of beam {beam}, penalty {penalty:f}"
+            self.digests["hsg.labels"] = searched + ", no repeats" * trigrams
+            self.their_code = {f"teacher's {key}": each for key, each in code_digests(their_config).items()}
+
+    def _seen_through(self, theirs: Dataset) -> list[int]:
+        """Our images that trained it. With other features and captions, only its dataset can tell."""
+        places = same_pictures(self.dataset, range(len(self.dataset)), theirs)
+        trained = set(self.pictures.among(theirs, list(places.values())))
+        return [ours for ours, place in places.items() if place in trained]
 
     def _unlabelled(self) -> list[int]:
         indices = to_label(self.dataset) if self.hsg.labels else []
@@ -146,13 +156,16 @@ class Teaching:
                 named, "hsg.match", OutsideTeacher, student=student, teacher=self.teacher
             )
 
-    def label(self, folder: RunFolder, device: str, most: int | None = None) -> None:
+    def label(self, folder: RunFolder, device: torch.device, most: int | None = None) -> None:
         """Takes the captions that the run has kept, or else has the teacher write them."""
-        made_from, indices = self.digests | {"data": dataset_digest(self.dataset)}, self.to_label[:most]
+        if not (indices := self.to_label[:most]):
+            return
+        made_from = self.digests | {"data": dataset_digest(self.dataset)}
         if folder.labels.exists() and (kept := Labels.read(folder.labels)).made_from == made_from:
             self.labels = kept
-        elif indices:
-            captions = write_captions(self.teacher, self.view, indices, self.search, device, made_from)
+        else:
+            inputs = made_from | self.their_code
+            captions = write_captions(self.teacher, self.view, indices, self.search, device, inputs)
             files = [self.dataset.images[index].file for index in indices]
             self.labels = Labels(made_from, indices, files, captions)
 

@@ -20,7 +20,7 @@ def describe_plan(config: Config) -> str:
     """The resolved config as YAML, and the stages and parameter counts as comments under it."""
     check_method(config)
     plan = _plan(config)
-    module, to_do = plan.build_module(), plan.to_do()
+    module, to_do = plan.unfitted_module(), plan.to_do()
     lines = [f"{'Stage':<16}{'Epochs':>7}{'Trained parameters':>20}  State"]
     for stage in plan.stages:
         trained = sum(each.numel() for each in module.parameters_in(stage))

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from datamodules.batch import Images
@@ -40,11 +41,14 @@ class WordGuide(nn.Module, ABC):
         for key, saved in state_dict.items():
             name = key.removeprefix(prefix)
             if key.startswith(prefix) and "." not in name and name not in self._parameters:
-                self.register_buffer(name, saved.new_empty(saved.shape, device=self._device_of(name)))
+                own = self._buffers.get(name)
+                if (
+                    own is None or own.shape != saved.shape
+                ):  # Otherwise in place, where a CUDA graph reads it.
+                    self.register_buffer(
+                        name, torch.empty_like(saved, device="cpu" if own is None else own.device)
+                    )
         super()._load_from_state_dict(state_dict, prefix, *others)
-
-    def _device_of(self, name: str) -> Any:
-        return getattr(self._buffers.get(name), "device", "cpu")
 
 
 def log_ratio(share: Tensor, usual_share: Tensor) -> Tensor:

@@ -11,7 +11,6 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from datamodules.batch import Images
-from datamodules.features.device import best_device
 from datamodules.io.progress import Progress
 from lightning_modules.guides.cache import cached
 from lightning_modules.guides.guide import WordGuide, log_ratio
@@ -117,7 +116,7 @@ class CaptionStore(WordGuide):
         super()._load_from_state_dict(state_dict, prefix, *others)
 
     def _search_all(self, train: TrainingSet) -> dict[str, Tensor]:
-        device, found = best_device(), []
+        device, found = train.device, []
         pooled, identities = train.pooled.to(device), train.identities.to(device)
         self.to(device)
         with Progress("Finding the training images' neighbours", len(train)) as progress:

@@ -13,7 +13,6 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from datamodules.errors import DataError
-from datamodules.features.device import best_device
 from datamodules.io.progress import Progress
 from lightning_modules.guides.cache import cached
 from lightning_modules.guides.training_set import TrainingSet
@@ -38,7 +37,7 @@ class TextTower:
     """
 
     def __init__(self, train: TrainingSet, name: str | None = None) -> None:
-        own = train.extractor or {}
+        own, self._device = train.extractor or {}, train.device
         self.name = (
             name or (own.get("weights") if own.get("kind") == "transformers" else None) or own.get("backbone")
         )
@@ -108,7 +107,7 @@ class TextTower:
             raise DataError(f"{name}'s text tower needs {library}: pip install 'guidecap[{extra}]'")
         try:
             with torch.random.fork_rng(devices=[]):  # A run must not depend on what the cache held.
-                return load(name, best_device())
+                return load(name, self._device)
         except (OSError, RuntimeError, ValueError, AttributeError) as error:
             raise DataError(
                 f"The text tower of {name} cannot be loaded ({' '.join(str(error).split()):.200}). Name a "

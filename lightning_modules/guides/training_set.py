@@ -22,16 +22,22 @@ class TrainingSet:
         vocabulary: The model's. A guide gives `len(vocabulary)` scores for each image.
         captions: Each image's captions, as text.
         extractor: The description of what made the features, or None if they were imported.
+        device: Where to do any heavy work. The tensors here are on the CPU.
     """
 
     def __init__(
-        self, dataset: Dataset, vocabulary: Vocabulary, indices: Sequence[int] | None = None
+        self,
+        dataset: Dataset,
+        vocabulary: Vocabulary,
+        indices: Sequence[int] | None = None,
+        device: torch.device | str = "cpu",
     ) -> None:
         allowed = [index for index in dataset.indices("train") if dataset.images[index].captions]
         self._dataset, self._indices = dataset, allowed if indices is None else list(map(int, indices))
         if not self._indices or not set(self._indices) <= set(allowed):
             raise DataError(f"Guides need captioned training images, and only those, from {dataset.path}.")
         self.vocabulary, self.extractor = vocabulary, dataset.manifest.extractor
+        self.device = torch.device(device)
         self.captions = [dataset.images[index].captions for index in self._indices]
 
     def __len__(self) -> int:

@@ -10,8 +10,10 @@ from pytorch_lightning import Trainer
 import guidecap as library
 from datamodules.karpathy import KarpathyDataModule
 from datamodules.preparation.pipeline import prepare
+from guidecap.config.recipes import resolve
 from guidecap.runs.checkpoint_files import read_checkpoint
 from guidecap.runs.folder import RunFolder
+from guidecap.training.plan import Plan
 from lightning_modules.fc import Fc
 from lightning_modules.options import DataShape, ModelOptions
 from tests.guidecap.runs.test_resuming import STEP, assert_same_run
@@ -90,7 +92,7 @@ def test_another_store_changes_what_is_found_and_cannot_be_scored_on(
 
 def test_the_diagnosis_shows_each_guides_words_captions_and_gates(guidecap, trained):
     found = json.loads(guidecap("diagnose", trained(*GUIDED), "--json").out)["guides"]
-    assert found["attributes"]["train_precision"] > 0.5 and found["neighbours"]["gate"] != 0
+    assert found["attributes"]["precision"] > 0.3 and found["neighbours"]["gate"] != 0
     assert found["neighbours"]["nll_shuffled"] != found["nll"]
     *_, neighbours, attributes = found["findings"]
     assert "from captions such as" in neighbours and "from captions" not in attributes
@@ -133,6 +135,19 @@ def test_a_new_run_from_a_guided_one_looks_up_its_own_dataset(
     assert guidecap("train", GUIDED[0], *quick, GUIDED[1], *settings).code == 0
     texts = json.loads(weights(tmp_path / "run")["guides.neighbours.texts"].numpy().tobytes())
     assert texts == [["grass grass"]] * 48
+
+
+def test_gates_are_taken_only_for_the_same_guides(trained, quick, tmp_path):
+    def gate(guides):
+        settings = [*quick, guides, f"init={trained(*GUIDED)}", f"out={tmp_path}/run"]
+        return Plan(resolve("ltg-plus", settings)).unfitted_module().captioner.gates.gate.weight
+
+    assert gate("guides=[neighbours, attributes]").any() and not gate("guides=[attributes, neighbours]").any()
+
+
+def test_guides_are_refused_where_they_would_know_images_that_training_leaves_out(guidecap, quick):
+    outcome = guidecap("train", "ltg-plus", *quick, "cross_entropy.restval=false", "--dry-run")
+    assert outcome.code == 1 and "would not keep restval out of the guides" in outcome.err
 
 
 def test_guides_work_in_anyones_trainer(scenes_data, tmp_path):

@@ -60,6 +60,8 @@ class Network:
         indices = data.indices("train")
         counts = [IMAGES_FOR_GUIDES // 2, IMAGES_FOR_GUIDES] if indices[IMAGES_FOR_GUIDES:] else [None]
         for count in counts:
-            module.guides.fit(TrainingSet(data.dataset, data.vocabulary, indices[:count]))
+            module.guides.fit(
+                TrainingSet(data.dataset, data.vocabulary, indices[:count], self.plan.devices.own)
+            )
             sizes.append(bytes_of(module.guides.state_dict().values()))
         return (sizes[-1] - sizes[0]) * len(indices[IMAGES_FOR_GUIDES:]) // (IMAGES_FOR_GUIDES // 2)

@@ -94,6 +94,14 @@ class Devices:
     def ranks(self) -> int:
         return self.per_node * self.nodes
 
+    @property
+    def own(self) -> torch.device:
+        """This process's, for work before Lightning has chosen it."""
+        if self.accelerator != "cuda":
+            return torch.device("cpu")
+        rank = int(os.environ.get("SLURM_LOCALID" if under_srun() else "LOCAL_RANK", 0))
+        return torch.device("cuda", rank % torch.cuda.device_count())
+
     @contextmanager
     def starting_ranks(self) -> Iterator[None]:
         """For a `fit` in which Lightning may start the other ranks. They inherit what is set here."""

@@ -4,6 +4,7 @@ import json
 import shutil
 from signal import SIGTERM
 
+import numpy as np
 import pytest
 import torch
 from torch.nn.functional import kl_div
@@ -133,6 +134,8 @@ def test_other_matches_are_summed_over_a_captions_words(started, match, each):
 
 
 def test_labels_are_the_teachers_captions_and_only_cross_entropy_has_them(started, teacher, scenes_data):
+    first, _ = started("hsg.labels=1", "hsg.match_weight=0")  # It leaves other captions in the cache.
+    shutil.rmtree(first.folder.path)
     plan, module = started("hsg.labels=2", "hsg.match_weight=0", "guides=[neighbours]")
     data, kept = plan.data, json.loads((plan.folder.path / "labels.json").read_text())
     assert sorted(kept["files"]) == [f"train-{at:04}.png" for at in range(LABELLED, 48)]
@@ -164,6 +167,19 @@ def test_self_training_counts_what_it_labels_and_leaves_held_out_pictures_alone(
 
 def test_what_trained_the_teacher_is_not_held_out_for_the_student(started, remade):
     plan, _ = started(f"data={remade(lambda all_: [all_[0] | {'split': 'val'}, *all_[1:]])}")
+    assert len(plan.data.dataset.indices("val")) == 11 and len(plan.data.indices("val")) == 10
+
+
+def test_nor_is_it_when_the_features_and_the_captions_differ(started, scenes_data, tmp_path):
+    images = json.loads((scenes_data.parent / "captions.json").read_text())["images"]
+    images[0]["split"] = "val"
+    (tmp_path / "features").mkdir()
+    for image in images:
+        image["sentences"].append({"raw": "One more."})
+        np.save(tmp_path / f"features/{image['imgid']}.npy", np.full((2, 3), image["imgid"], np.float32))
+    (tmp_path / "captions.json").write_text(json.dumps({"images": images}))
+    prepare(tmp_path / "data", captions=[tmp_path / "captions.json"], features=[tmp_path / "features"])
+    plan, _ = started(f"data={tmp_path / 'data'}")
     assert len(plan.data.dataset.indices("val")) == 11 and len(plan.data.indices("val")) == 10
 
 

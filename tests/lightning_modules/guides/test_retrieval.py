@@ -128,6 +128,18 @@ def test_a_saved_guide_needs_no_data(data):
 
 
 def test_the_classifier_learns_which_words_go_with_which_image(data):
-    scores = fitted(Attributes(), data)(images_of(data, "train"))
+    guide, images = fitted(Attributes(), data), images_of(data, "train")
+    scores, out_of_fold = guide(images), guide(images, torch.arange(12))
     tokens = [2 + data.vocabulary.words.index(f"word{number}") for number in range(3, 12)]
     assert scores[3:, tokens].argmax(dim=1).tolist() == [*range(9)]
+    assert (out_of_fold[3:, tokens].diagonal() < scores[3:, tokens].diagonal() - 1).all()
+
+
+def test_loading_a_guide_again_keeps_its_memory_and_notices_another_store(data):
+    guide, other = fitted(Neighbours(), data), Neighbours()
+    place = guide.images.data_ptr()
+    guide.load_state_dict(guide.state_dict())
+    assert guide.images.data_ptr() == place and guide.searched
+    other.fit(TrainingSet(data.dataset, data.vocabulary, data.indices("train")[4:]))
+    guide.load_state_dict(other.state_dict())
+    assert guide(images_of(data, "train"), torch.arange(12)).equal(other(images_of(data, "train")))
