@@ -44,10 +44,10 @@ def test_the_demo_runs_from_a_wheel_and_its_captions_follow_the_pictures(guideca
         own = json.loads(guidecap("evaluate", demo / method, "--predictions", captions, *cider).out)
         results = json.loads(captions.read_text())
         texts = random.Random(0).sample([result["caption"] for result in results], len(results))
-        captions.write_text(
+        (mixed := tmp_path / "mixed.json").write_text(
             json.dumps([row | {"caption": text} for row, text in zip(results, texts, strict=True)])
         )
-        shuffled = guidecap("score", captions, "--references", *(demo / "scenes").glob("*.json"), *cider)
+        shuffled = guidecap("score", mixed, "--references", *(demo / "scenes").glob("*.json"), *cider)
         assert own["CIDEr"] > 3 * json.loads(shuffled.out)["CIDEr"]
 
 

@@ -24,10 +24,7 @@ class GuideGates(nn.Module):
 
     def forward(self, logits: Tensor, hidden: Tensor, scores: Tensor, image: Tensor) -> Tensor:
         """logits + Σ gate(h) × score, for rows that each belong to an `image`."""
-        guides = scores.size(1)
-        own = image[:, None] * guides + torch.arange(guides, device=image.device)
-        gates = self.gate(hidden).to(scores.dtype)
-        # One fused pass, where a gather would first make (rows, guides, vocabulary).
-        return logits + nn.functional.embedding_bag(
-            own, scores.flatten(0, 1), per_sample_weights=gates, mode="sum"
-        )
+        own = image[:, None] == torch.arange(len(scores), device=image.device)
+        # Zero for the other images, so that one product does it. A gather would make (rows, guides, words).
+        gates = own[..., None] * self.gate(hidden)[:, None]
+        return torch.addmm(logits, gates.flatten(1), scores.flatten(0, 1))

@@ -102,7 +102,7 @@ def study_file(text):
 
 def test_a_two_node_job_saves_requeues_and_finishes(cluster, submit, quick, monkeypatch, tmp_path):
     submitted = {"version": "0.0.1", "commit": None, "digest": "an-older-one"}
-    monkeypatch.setattr("guidecap.slurm.script.code_version", lambda: submitted)
+    monkeypatch.setattr("guidecap.slurm.script._code", lambda: json.dumps(submitted))
     Path("gated.py").write_text(GATED_REWARD)
     run = RunFolder(tmp_path / AWKWARD)
     settings = [f"out={run.path}", "self_critical.reward=gated:reward", "trainer.log_every_n_steps=1"]
