@@ -9,12 +9,10 @@ settings:
   search.length_penalty: 1
 columns: [Bleu_4, ROUGE_L, CIDEr, val_cider, val_nll]
 rows:
-  - {name: Transformer (XE), preset: transformer, stage: cross_entropy}
-  - {name: ltg-plus (XE), preset: ltg-plus, stage: cross_entropy, against: [Transformer (XE)]}
-  - {name: Transformer (SC), preset: transformer}
-  - {name: ltg-plus (SC), preset: ltg-plus, against: [Transformer (SC)]}
-  - name: Attributes alone (SC)
+  - {name: Transformer, preset: transformer}
+  - {name: ltg-plus, preset: ltg-plus, against: [Transformer]}
+  - name: Attributes alone
     preset: ltg-plus
     settings: {guides: [attributes]}
-    seeds: [0, 1, 2]
-    against: [Transformer (SC), ltg-plus (SC)]
+    seeds: [0]
+    against: [Transformer, ltg-plus]

@@ -17,7 +17,7 @@ from guidecap.runs.metrics_file import read_metrics
 from guidecap.runs.model_sources import read_model
 from guidecap.training.costs import disk, wandb_files
 from guidecap.training.costs.disk import Disk
-from guidecap.training.costs.memory import Memory, stage_memory
+from guidecap.training.costs.memory import MemoryNeeds, stage_memory
 from guidecap.training.costs.network import Network
 from guidecap.training.costs.sizes import bytes_of
 from guidecap.training.costs.work import StageWork, stage_work
@@ -39,7 +39,7 @@ class RunCost:
     borrowed: list[str]  # and those that it will take from another run
     steps: int
     disk: Disk
-    memory: Memory  # for each of its processes
+    memory: MemoryNeeds  # for each of its processes
     seconds: float | None = None
     is_shared: bool = False  # It only trains stages for other runs.
 
@@ -63,7 +63,7 @@ class Estimator:
         ranks = self.ranks or (trainer.devices or 1) * (trainer.num_nodes or 1)
         done = {row["stage"]: row["stage_step"] for row in read_metrics(folder.metrics)}
         added, steps, seconds = disk.beginning(config, self._inits[network.plan.config.init]), 0, 0.0
-        memory = [Memory()]
+        memory = [MemoryNeeds()]
         for stage in to_do:
             sizes = network.sizes[stage]
             if stage in borrowed:
@@ -92,7 +92,7 @@ class Estimator:
             [stage for stage in to_do if stage in borrowed],
             steps,
             added + Disk.kept(CAPTION_AND_SCORES * images),
-            Memory.most(memory),
+            MemoryNeeds.most(memory),
             seconds if self.timed else None,
         )
 

@@ -29,7 +29,7 @@ SAMPLE = 3  # images
 
 
 @dataclass(frozen=True)
-class Memory:
+class MemoryNeeds:
     on_cpu: int = 0  # the host's, when it trains on a CPU
     beside_gpu: int = 0  # the host's, when it trains on a GPU
     gpu: int = 0
@@ -37,8 +37,8 @@ class Memory:
     certain_beside_gpu: int = 0
 
     @staticmethod
-    def most(several: Iterable["Memory"]) -> "Memory":
-        return Memory(*map(max, zip(*(vars(each).values() for each in several), strict=True)))
+    def most(several: Iterable["MemoryNeeds"]) -> "MemoryNeeds":
+        return MemoryNeeds(*map(max, zip(*(vars(each).values() for each in several), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def activations(
 
 def stage_memory(
     data: KarpathyDataModule, config: Config, stage: str, sizes: StageSizes, each: Activations, ranks: int
-) -> Memory:
+) -> MemoryNeeds:
     options, manifest, references = config.stage(stage), data.dataset.manifest, data.references("train")
     images = len(references.captions_per_image)
     batch = min(options.batch_size, images) / ranks
@@ -98,4 +98,4 @@ def stage_memory(
     in_full = config.trainer.precision.startswith("32")
     gpu = CUDA_ON_GPU + tensors + (2 * step if in_full else step + sizes.weights / 2)
     certain = LEAST_PROCESS + tensors, LEAST_PROCESS + sizes.weights
-    return Memory(*map(round, (on_cpu, beside_gpu, gpu, *certain)))
+    return MemoryNeeds(*map(round, (on_cpu, beside_gpu, gpu, *certain)))

@@ -17,7 +17,7 @@ from guidecap.errors import ExperimentError
 from guidecap.runs.earlier_defaults import with_its_folder
 from guidecap.training.costs.disk import Disk, check_room, free_space
 from guidecap.training.costs.estimator import Estimator, RunCost
-from guidecap.training.costs.memory import Memory
+from guidecap.training.costs.memory import MemoryNeeds
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +46,8 @@ class Cost:
         return replace(total, peak=peak)
 
     @cached_property
-    def _memory(self) -> Memory:
-        return Memory.most(run.memory for run in self.runs)
+    def _memory(self) -> MemoryNeeds:
+        return MemoryNeeds.most(run.memory for run in self.runs)
 
     @property
     def host_memory(self) -> int:

@@ -23,7 +23,7 @@ SECONDS_TO_START = 30
 SECONDS_TO_FINISH = 120
 
 
-class Pieces:
+class WandbPieces:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
         self._variables: list[str] = []

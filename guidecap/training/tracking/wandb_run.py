@@ -25,7 +25,7 @@ from guidecap.config.schema import WandbConfig
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.metrics_file import PLACE, Row, read_metrics
 from guidecap.training.tracking.metrics_logger import is_number
-from guidecap.training.tracking.wandb_pieces import Pieces
+from guidecap.training.tracking.wandb_pieces import WandbPieces
 from guidecap.training.tracking.wandb_samples import SampleTable
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class WandbRun(WandbLogger):
         self.options = config
         self.switched_on = is_switched_on(config)
         self.folder, self.images_folder = folder, images_folder
-        self.pieces = Pieces(folder.path / "wandb")
+        self.pieces = WandbPieces(folder.path / "wandb")
         self._ledger_path = self.pieces.folder / "ledger.json"
         self._run: Run | None = None
         self._scores: dict[str, float] = {}
