@@ -6,6 +6,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 SECTIONS = {
+    "flickr8k-ltg-plus": "Guides",
     "paper-size": "One epoch at the papers' sizes",
     "flickr8k-ltg": "LTG against its control",
     "flickr8k": "ResNet-18 features",
