@@ -1,3 +1,3 @@
-# A Transformer whose logits are guided by outside knowledge. It is ours, and guides=[] is its control.
+# A Transformer with guides at its logits. It is ours, and guides=[] is its control.
 preset: transformer
 guides: [words, neighbours]

@@ -12,7 +12,7 @@ SECTIONS = {
     "flickr8k": "ResNet-18 features",
     "flickr8k-decoders": "Other decoders",
     "flickr8k-siglip": "SigLIP 2 features",
-    "flickr8k-best": "The best model",
+    "flickr8k-best": "The best unguided model",
 }
 ONE_TEACHER_FOR_ALL_SEEDS = ("flickr8k", "flickr8k-siglip")
 
