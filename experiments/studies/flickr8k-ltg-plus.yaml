@@ -1,7 +1,7 @@
 # ltg-plus against the same Transformer without guides, for a dataset of SigLIP 2 features.
 # docs/results.md has the dataset's command and the results.
 title: Guides on Flickr8k with SigLIP 2
-seeds: [0, 1, 2]
+seeds: [0, 1, 2, 3, 4]
 settings:
   size: small
   cross_entropy.label_smoothing: 0.1
