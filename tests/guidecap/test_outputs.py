@@ -34,6 +34,9 @@ def test_a_writer_that_was_killed_before_its_rename_leaves_a_replaceable_file(tm
     write_output(tmp_path / "scores.csv", b"new")
     (tmp_path / "scores.csv").write_bytes(b"old")
     check_replaceable(tmp_path / "scores.csv", "--out")
+    (tmp_path / "scores.csv").write_bytes(b"never written by a writer")
+    with pytest.raises(ExperimentError, match="did not make it"):
+        check_replaceable(tmp_path / "scores.csv", "--out")
 
 
 def test_a_released_model_card_is_recognised_and_needs_no_hidden_file(tmp_path):

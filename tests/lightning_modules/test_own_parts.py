@@ -14,7 +14,7 @@ from transformers import AutoModel
 
 from datamodules.errors import DataError
 from datamodules.karpathy import KarpathyDataModule
-from lightning_modules.arguments import check_names
+from lightning_modules.arguments import check_names, sections_of
 from lightning_modules.base import CaptioningModule
 from lightning_modules.fc import Fc, fc
 from lightning_modules.options import DataShape, HsgOptions, ModelOptions, Optimisation, StageOptions
@@ -186,4 +186,6 @@ def test_an_option_with_the_name_of_a_section_is_refused(constructor, name):
 def test_a_section_that_is_asked_for_is_no_clash():
     def constructor(self, shape, model, teacher: StageOptions, hsg=None): ...
 
-    check_names(type("Mine", (Fc,), {"__init__": constructor}))
+    method = type("Mine", (Fc,), {"__init__": constructor})
+    check_names(method)
+    assert sections_of(method)["teacher"] is StageOptions and "hsg" in sections_of(method)
