@@ -21,7 +21,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 docs: .venv/installed
-	$(BIN)/python -m guidecap.config.key_tables docs/training.md
+	$(BIN)/python -m guidecap.config.key_tables docs/reference/config.md
 
 # Uses the Python that is active, because a GPU machine usually has its own build of torch.
 gpu-check:

@@ -1,7 +1,7 @@
 """The plain arguments that the modules take. They are also the sections of an experiment's config.
 
 An option shapes the network, and so every stage, unless its metadata names the `stage` (or stages) that read
-it, or the stages that it is `not_in`. Each field's docstring becomes its row in docs/training.md.
+it, or the stages that it is `not_in`. Each field's docstring becomes its row in docs/reference/config.md.
 """
 
 from dataclasses import dataclass, field
@@ -94,7 +94,7 @@ class ReviewOptions(Checked):
 @dataclass
 class TransformerOptions(Checked):
     encoder_layers: RepeatsOrZero = 6
-    """The number of layers in the [Transformer's](decoders.md) encoder."""
+    """The number of layers in the [Transformer's](../methods/decoders.md) encoder."""
     decoder_layers: Repeats = 6
     """The number of layers in the Transformer's decoder."""
     heads: Repeats = 8
@@ -129,7 +129,8 @@ class LtgOptions(Checked):
     unit_length: bool = False
     """`true` centres the guiding vector and scales it to length 1 before the decoder reads it."""
     start: Literal["attributes", "random"] = "attributes"
-    """The guiding network [starts](ltg.md#the-guides-start) as the `attributes`, or from `random` weights."""
+    """The guiding network [starts](../methods/ltg.md#the-guides-start) as the `attributes`, or from `random`
+    weights."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -147,8 +148,8 @@ class HsgOptions(Checked):
     """The weight λ of the state loss in the self-critical stage. With both weights at 0, the teacher only
     gives the student its first weights, which is HSG's strict control."""
     teacher: str | None = None
-    """A run, checkpoint or export that is the [teacher](hsg.md#a-teacher-from-outside) in place of the
-    paper's. The `teacher` and `transformation` stages and the three settings above are then unused."""
+    """A run, checkpoint or export that is the [teacher](../methods/hsg.md#a-teacher-from-outside) in place of
+    the paper's. The `teacher` and `transformation` stages and the three settings above are then unused."""
     teacher_data: str | None = None
     """A dataset that has the training pictures with that teacher's features. By default it is the run's own
     if that has the same features, and otherwise the one that the teacher was trained on."""
@@ -209,7 +210,8 @@ class StageOptions(Optimisation, Schedule):
     restval: bool = True
     """`false` leaves Karpathy's `restval` images out of training."""
     source: str | None = None
-    """Another run, from which this stage and all before it are [copied](#sharing-a-stage)."""
+    """Another run, from which this stage and all before it are
+    [copied](../how-to/train.md#sharing-a-stage)."""
     ema: Fraction = 0.0
     """The decay, such as 0.999, of a moving average of the weights, which is then what is validated and
     kept. At 0 there is no average."""

@@ -1,1 +1,1 @@
-"""The files of a dataset folder. docs/data.md describes the format."""
+"""The files of a dataset folder. docs/reference/datasets.md describes the format."""

@@ -1,4 +1,4 @@
-# The decoders of docs/decoders.md on the flickr8k study's dataset. They share its records.
+# The decoders of docs/methods/decoders.md on the flickr8k study's dataset. They share its records.
 title: Other decoders on Flickr8k
 settings: {size: small, captions.tokenizer: letters}
 share: false

@@ -109,7 +109,7 @@ def _find_image(image: str) -> str:
     if "://" in image:  # Apptainer pulls it.
         return image
     if not (path := user_path(image).absolute()).exists():
-        raise ExperimentError(f"--image {path}: there is no such file. docs/cluster.md says how to build it.")
+        raise ExperimentError(f"--image {path}: there is no such file. See docs/how-to/cluster.md.")
     return str(path)
 
 

@@ -1,4 +1,4 @@
-"""`python -m guidecap.config.key_tables docs/training.md` rewrites the page's tables of keys.
+"""`python -m guidecap.config.key_tables docs/reference/config.md` rewrites the page's tables of keys.
 
 A table follows a line such as `<!-- keys: model.* review.* -->`, and has a row for each field that matches.
 """

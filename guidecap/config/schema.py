@@ -1,4 +1,4 @@
-"""Every setting of an experiment. Each field's docstring becomes its row in docs/training.md."""
+"""Every setting of an experiment. Each field's docstring becomes its row in docs/reference/config.md."""
 
 import math
 from dataclasses import dataclass, field
@@ -43,8 +43,9 @@ class SelfCriticalConfig(StageOptions):
     """A sample's reward is compared with that of the `greedy` caption, or with the `mean` of the image's
     other samples."""
     reward: str | dict[str, float] = "cider"
-    """The reward is `cider`, `bleu` (BLEU-4), [`module:function`](adding-a-method.md#your-own-reward), or a
-    weighted sum such as `{cider: 1, bleu: 0.5}`."""
+    """The reward is `cider`, `bleu` (BLEU-4),
+    [`module:function`](../how-to/adding-a-method.md#your-own-reward), or a weighted sum such as `{cider: 1,
+    bleu: 0.5}`."""
     kl: NonNegative = 0.0
     """The weight of a KL divergence from the captioner as it was when the stage began."""
 
@@ -72,7 +73,7 @@ class CaptionsConfig(Checked):
     preset's length is refused if it would cut more than a quarter of the training captions. With an `hf:`
     tokenizer, a preset's length is raised by half."""
     tokenizer: Annotated[str, Field(pattern="^(words|letters|hf:.+)$"), "words, letters or hf:NAME"] = "words"
-    """How captions [become tokens](data.md#captions). `words` are the scorer's tokens, and `letters` are
+    """How captions [become tokens](datasets.md#captions). `words` are the scorer's tokens, and `letters` are
     lower-case words with no digits. `hf:NAME` is the tokenizer of a Hugging Face model or a folder, such as
     `hf:openai-community/gpt2`, which keeps case and punctuation."""
 
@@ -99,7 +100,7 @@ class TrainerConfig(Checked):
     """The kind of device is `cpu` or `cuda`. `auto` takes a GPU if there is one."""
     devices: Annotated[int, Field(ge=1, le=MAX_WORKERS)] | None = None
     """The number of devices on each node. By default it is one, or the allocation's
-    [under SLURM](cluster.md). More than one start DDP, with the same recipe and validation."""
+    [under SLURM](../how-to/cluster.md). More than one start DDP, with the same recipe and validation."""
     num_nodes: Count | None = None
     """The number of nodes. By default it is one, or the allocation's under SLURM."""
     strategy: Annotated[Named, importable(*STRATEGIES)] = "auto"
@@ -160,7 +161,7 @@ class TrainerConfig(Checked):
 class WandbConfig(Checked):
     mode: Literal["auto", "offline", "disabled"] = "auto"
     """The mode is `offline`, `disabled` or `auto`, which follows `WANDB_MODE` and is otherwise
-    [online when it can be](wandb.md)."""
+    [online when it can be](../how-to/wandb.md)."""
     project: str | None = None
     """The project is by default `WANDB_PROJECT`, or else `guidecap`."""
     entity: str | None = None
@@ -182,19 +183,19 @@ class Config(BuiltInSections, Checked):
     """A user's method gets a subclass, which also has the sections and stages that it declares."""
 
     method: str = ""
-    """The method is a preset's name, or `module:Class` for [your own](adding-a-method.md), whose arguments
-    go under `options`."""
+    """The method is a preset's name, or `module:Class` for [your own](../how-to/adding-a-method.md), whose
+    arguments go under `options`."""
     size: Size = "paper"
-    """The [size](#presets-and-sizes) of the recipe is `paper`, `small` or `tiny`."""
+    """The [size](../how-to/train.md#presets-and-sizes) of the recipe is `paper`, `small` or `tiny`."""
     seed: Annotated[int, Field(ge=0, le=2**32 - 1)] = 0
     """The seed sets the first weights, the order of the data, dropout and sampling."""
     data: str = ""
     """The dataset folder, as `guidecap prepare` wrote it."""
     out: str = ""
     """The run folder. Its name may hold any key, as in `runs/{method}-{seed}`. It may also hold `{id}`, which
-    is a [sweep](wandb.md#sweeps)'s id for the trial, or else a digest of the settings."""
+    is a [sweep](../how-to/wandb.md#sweeps)'s id for the trial, or else a digest of the settings."""
     init: str | None = None
-    """A [trained model to start from](#starting-from-a-trained-model)."""
+    """A [trained model to start from](../how-to/train.md#starting-from-a-trained-model)."""
     trust_code: bool = False
     """`true` lets an export that is given as `init` or `hsg.teacher` import the class that it names."""
     until: str | None = None
@@ -202,10 +203,10 @@ class Config(BuiltInSections, Checked):
     compile: bool = False
     """`true` fuses each word's element-wise work with `torch.compile`."""
     cuda_graphs: bool = False
-    """`true` [replays each step](speed.md#on-a-gpu) as one CUDA graph."""
+    """`true` [replays each step](../speed.md#on-a-gpu) as one CUDA graph."""
     guides: list[Annotated[Named, importable(*GUIDES)]] = field(default_factory=list)
-    """The [guides](guides.md) that score every word for an image. Each is `words`, `neighbours`, `retrieved`,
-    `attributes` or `module:Class`, with any arguments under it."""
+    """The [guides](../methods/guides.md) that score every word for an image. Each is `words`, `neighbours`,
+    `retrieved`, `attributes` or `module:Class`, with any arguments under it."""
     datamodule: Annotated[str, importable()] | None = None
     """Your own subclass of `KarpathyDataModule`, as `module:Class`. It serves training, evaluation, diagnosis
     and reports."""

@@ -13,7 +13,7 @@ from torch import cat
 
 START = END = 0
 FIRST_WORD = 2
-SCALE, GAIN = 30, 0.025  # of the guiding network, as docs/ltg.md gives them
+SCALE, GAIN = 30, 0.025  # of the guiding network, as docs/methods/ltg.md gives them
 
 
 class Weights:

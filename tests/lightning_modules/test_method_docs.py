@@ -1,4 +1,4 @@
-"""Settings of the methods in docs/adding-a-method.md, and what the papers' pages point to."""
+"""Settings of the methods in docs/how-to/adding-a-method.md, and what the papers' pages point to."""
 
 import re
 import sys
@@ -63,7 +63,7 @@ def test_a_users_stage_has_settings_that_may_change_until_it_begins(guidecap, qu
 
 @pytest.mark.parametrize("page", ["ltg.md", "hsg.md"])
 def test_the_papers_pages_name_code_and_settings_that_exist(page):
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    text = (ROOT / "docs/methods" / page).read_text(encoding="utf-8")
     places = re.findall(r"((?:`\w+`(?:, )?)+) in `([\w/]+\.py)`", text)
     settings = re.findall(r"`(\w+\.(?!py`)[\w*]+)(?:=[^`]*)?`", text)
     assert len(places) > 8 and len(settings) > 15

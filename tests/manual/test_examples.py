@@ -26,19 +26,19 @@ def run(preset, name=None, settings=""):
 BEFORE = {
     "adding-a-method.md": [dataset("mine")],
     "cluster.md": [dataset("coco")],
-    "comparison.md": [
+    "compare.md": [
         dataset("coco"),
         run("updown"),
         *(run("updown", f"updown-seed{seed}", f"seed={seed}") for seed in (1, 2)),
         run("updown-hsg", "updown-hsg-seed1", "seed=1"),
     ],
-    "diagnosis.md": [dataset("coco"), run("fc-hsg")],
-    "evaluation.md": [dataset("coco"), run("updown-hsg")],
+    "diagnose.md": [dataset("coco"), run("fc-hsg")],
+    "evaluate.md": [dataset("coco"), run("updown-hsg")],
     "guides.md": [dataset("siglip"), dataset("other"), dataset("mine")],
     "ltg.md": ["guidecap download coco coco"],
     "reproducing.md": [dataset("ltg"), dataset("hsg")],
     "report.md": [dataset("coco"), run("updown"), run("updown-hsg")],
-    "training.md": [dataset("coco"), dataset("flickr8k")],
+    "train.md": [dataset("coco"), dataset("flickr8k")],
     "wandb.md": [dataset("coco")],
 }
 
@@ -173,10 +173,10 @@ def after_training(reader):
 
 AFTER = {
     "adding-a-method.md": after_adding_a_method,
-    "evaluation.md": after_evaluation,
-    "python.md": after_python,
+    "evaluate.md": after_evaluation,
+    "use-python.md": after_python,
     "README.md": after_readme,
-    "training.md": after_training,
+    "train.md": after_training,
 }
 
 

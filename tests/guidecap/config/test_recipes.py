@@ -96,8 +96,8 @@ def test_a_later_layer_replaces_a_whole_value_and_leaves_its_neighbours(tmp_path
 
 
 def test_the_manual_has_every_key_as_its_field_describes_it():
-    manual = (Path(__file__).parents[3] / "docs" / "training.md").read_text(encoding="utf-8")
-    assert with_tables(manual) == manual, "Run `python -m guidecap.config.key_tables docs/training.md`."
+    manual = (Path(__file__).parents[3] / "docs/reference/config.md").read_text(encoding="utf-8")
+    assert with_tables(manual) == manual, "Run `make docs`."
     stage = re.compile(r"^(attributes|teacher|transformation|cross_entropy|self_critical)\.")
     documented = set(re.findall(r"^\| `([\w.]+)` \|", manual, re.MULTILINE))
     assert [key for key in key_types() if not {key, stage.sub("STAGE.", key)} & documented] == []

@@ -1,4 +1,4 @@
-"""Follows docs/reproducing.md on real SLURM daemons, as the rehearsal that it describes."""
+"""Follows docs/how-to/reproducing.md on real SLURM daemons, as the rehearsal that it describes."""
 
 import csv
 import re
