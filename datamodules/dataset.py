@@ -26,6 +26,7 @@ from datamodules.store.manifest import (
     checksum_of,
     damaged,
 )
+from datamodules.store.pixels import StoredPixels
 from datamodules.store.reader import ShardReader, reader_of
 from datamodules.tokenizers import TOKENIZERS
 
@@ -124,6 +125,22 @@ class Dataset:
         if record is None or xxhash.xxh3_64_intdigest(record) != self.checksums[index].item():
             raise self._changed(index)
         return Features.from_bytes(record)
+
+    @cached_property
+    def stored_pixels(self) -> StoredPixels | None:
+        return StoredPixels.of(self.path, self.manifest.fingerprint)
+
+    def require_pixels(self) -> StoredPixels:
+        if not self.stored_pixels:
+            raise DataError(
+                f"{self.path} has no pictures for the model's encoder to read. Add them, with no features "
+                f"extracted again: guidecap prepare {self.path} --pictures"
+            )
+        return self.stored_pixels
+
+    def pixels(self, index: int) -> np.ndarray:
+        """(height, width, 3) bytes: the picture exactly as the extractor was given it."""
+        return self.require_pixels().read(self.pictures[index].item())
 
     def stored_as(self, index: int) -> tuple[Path, bytes, tuple[int, ...]]:
         """The LMDB file and key of an image's features, with their number of regions and their two widths."""

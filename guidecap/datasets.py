@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from datamodules.errors import DataError
 from datamodules.io.paths import user_path
 from guidecap.arguments import Paths, check_keywords, checked, one_or_several, path_list
 
@@ -12,10 +13,11 @@ from guidecap.arguments import Paths, check_keywords, checked, one_or_several, p
 def prepare(
     data: str | Path,
     *,
-    captions: Paths,
+    captions: Paths = (),
     images: Paths | None = None,
     features: Paths | None = None,
     keep: str | Iterable[str] = (),
+    pictures: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
     """Makes a dataset from captions and either images or features. The same call resumes an interrupted one.
@@ -29,6 +31,8 @@ def prepare(
             files, LMDBs or folders of arrays to import.
         keep: The extra fields to store, each as "NAME" for a column of the captions or "NAME=FOLDER" for a
             folder of arrays. "NAME:image" or "NAME:caption" says what the field belongs to.
+        pictures: Also store the pictures, which a model with an `encoder` reads. To add them to a finished
+            dataset, give only `data` and this, and `images` if the pictures have moved.
         **options: Any other option of `guidecap prepare`, with underscores for its hyphens.
             For reading captions: `image_field`, `caption_field`, `caption_separator` and `encoding`.
             For the extractor: `backbone`, `layer`, `grid`, `image_size`, `regions`, `weights`, `bf16` and
@@ -43,15 +47,27 @@ def prepare(
     """
     from datamodules.dataset import Dataset
     from datamodules.preparation import pipeline
+    from datamodules.preparation.adding_pictures import add_pictures
     from datamodules.preparation.summary import summarise
 
     check_keywords(pipeline.prepare, options)
-    finished = pipeline.prepare(
-        folder := user_path(data),
-        captions=path_list(captions),
-        images=path_list(images or ()),
-        features=path_list(features or ()),
-        keep=[str(name) for name in one_or_several(keep)],
-        **options,
-    )
-    return summarise(Dataset(folder)) | {"verified": False} if finished else {}
+    folder, caption_files, image_folders = user_path(data), path_list(captions), path_list(images or ())
+    if caption_files:
+        if not pipeline.prepare(
+            folder,
+            captions=caption_files,
+            images=image_folders,
+            features=path_list(features or ()),
+            keep=[str(name) for name in one_or_several(keep)],
+            pictures=pictures,
+            **options,
+        ):
+            return {}
+    elif pictures and not (features or keep or any(options.values())):
+        add_pictures(folder, image_folders)
+    else:
+        raise DataError(
+            "Give --captions FILE. It can be left out only to add pictures to a finished dataset, with "
+            "--pictures and no other option but --images."
+        )
+    return summarise(Dataset(folder)) | {"verified": False}

@@ -1,7 +1,7 @@
 """What every extractor does, and the transform that they share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,12 @@ from PIL import Image
 from datamodules.features.record import Features
 
 BATCH_SIZE = 16
+
+
+def resized(image: Image.Image, transform: Mapping[str, Any]) -> np.ndarray:
+    """(height, width, 3) bytes. Nothing is cropped, because a caption may speak of anything in view."""
+    resampling = Image.Resampling[transform["interpolation"].upper()]
+    return np.asarray(image.convert("RGB").resize((transform["width"], transform["height"]), resampling))
 
 
 class Extractor(ABC):
@@ -22,14 +28,7 @@ class Extractor(ABC):
         return features
 
     def resize(self, image: Image.Image) -> np.ndarray:
-        """(height, width, 3) bytes. Nothing is cropped, because a caption may speak of anything in view."""
-        transform = self.description["transform"]
-        resampling = Image.Resampling[transform["interpolation"].upper()]
-        return np.asarray(image.convert("RGB").resize(self._size_for(image), resampling))
-
-    def _size_for(self, image: Image.Image) -> tuple[int, int]:
-        transform = self.description["transform"]
-        return transform["width"], transform["height"]
+        return resized(image, self.description["transform"])
 
     @abstractmethod
     def encode(self, pictures: Sequence[np.ndarray]) -> list[Features]:

@@ -99,6 +99,17 @@ def _build(description: dict[str, Any]) -> Extractor:
     return DetrExtractor(description) if description["kind"] == "detr" else AutoExtractor(description)
 
 
+def check_trainable(description: dict[str, Any] | None, owner: str) -> None:
+    """Refuses features whose extractor cannot become a model's encoder."""
+    if description is None or description["kind"] in ("pixels", "detr"):
+        source = f"come from {description['backbone']}" if description else "are imported"
+        raise DataError(
+            f"The features of {owner} {source}, so there is no encoder that could be trained on pictures. "
+            "Make a dataset with a timm or transformers backbone: "
+            "guidecap prepare NEW --captions FILE --images FOLDER --backbone NAME --pictures"
+        )
+
+
 def same_features(a: dict[str, Any] | None, b: dict[str, Any] | None) -> bool:
     """Two sets of imported features count as the same: nothing is known that could tell them apart."""
     return _identity(a) == _identity(b)

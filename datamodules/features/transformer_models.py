@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torchvision.ops import box_convert, roi_align
 
 from datamodules.errors import DataError
+from datamodules.features.extractor import resized
 from datamodules.features.network import NetworkExtractor, weights_error
 from datamodules.features.record import Features
 
@@ -110,10 +111,11 @@ class DetrExtractor(NetworkExtractor):
     def _tap(self, _module: nn.Module, inputs: tuple[Tensor]) -> None:
         self._backbone_map = inputs[0]
 
-    def _size_for(self, image: Image.Image) -> tuple[int, int]:
+    def resize(self, image: Image.Image) -> np.ndarray:
         transform = self.description["transform"]
         scale = min(transform["shorter"] / min(image.size), transform["longer_at_most"] / max(image.size))
-        return max(round(image.width * scale), 32), max(round(image.height * scale), 32)
+        width, height = (max(round(side * scale), 32) for side in image.size)
+        return resized(image, transform | {"width": width, "height": height})
 
     @torch.inference_mode()
     def encode(self, pictures: Sequence[np.ndarray]) -> list[Features]:

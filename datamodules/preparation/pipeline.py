@@ -15,7 +15,7 @@ from datamodules.captions.splits import DrawnImage, keep_copies_together
 from datamodules.dataset import Dataset
 from datamodules.errors import DataError
 from datamodules.features.array_folders import ArrayFolders
-from datamodules.features.extractors import extractor_options
+from datamodules.features.extractors import check_trainable, extractor_options
 from datamodules.features.image_folder import ImageFolder
 from datamodules.features.importing import open_datasets, open_imported
 from datamodules.features.reused import ReusedFeatures
@@ -23,6 +23,7 @@ from datamodules.features.source import FeatureSource, current_keys
 from datamodules.images.file_names import AMBIGUOUS, nearest_in_words
 from datamodules.images.places import ImagePlaces
 from datamodules.io.paths import user_path
+from datamodules.preparation.adding_pictures import add_pictures
 from datamodules.preparation.copies import copies_across_splits, copies_in_words
 from datamodules.preparation.pairing import paired
 from datamodules.problems import counted, listed
@@ -75,6 +76,7 @@ def prepare(
     shard: str | None = None,
     bf16: bool = False,
     activation: str | None = None,
+    pictures: bool = False,
 ) -> Manifest | None:
     """Makes the dataset, or carries on with it. Returns None while other shards remain."""
     out = user_path(out)
@@ -99,6 +101,8 @@ def prepare(
     }
     places = ImagePlaces(images) if images else None
     datasets = open_datasets(features)
+    if pictures:
+        check_trainable(datasets.extractor if datasets else None if features else options, str(out))
     collections = datasets if features else places
     problems: list[str] = []
     wanted = Keep.parse(keep)
@@ -138,6 +142,8 @@ def prepare(
         _refuse_differences(out, manifest.settings, settings, manifest.inputs, inputs)
         _refuse_other_content(out, dataset, source)
         log.info("%s is already prepared.", out)
+        if pictures:
+            add_pictures(out, images)
         return manifest
     shards = _shards_to_fill(out, own_shard, settings)
     if len(source.missing) == len(chosen) or (problems and not skip_bad):
@@ -162,6 +168,8 @@ def prepare(
                 " or ".join(emptied),
             )
         _announce(out, finished)
+        if pictures:
+            add_pictures(out, images)
     return finished
 
 

@@ -1,6 +1,7 @@
 """What a dataset holds, and whether all of it is whole."""
 
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import lmdb.verify
@@ -25,6 +26,7 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
         captions[image.split] += image.words("words")
     vocabulary = Vocabulary.from_captions(captions.get("train", []) + captions.get("restval", []), MIN_COUNT)
     lengths = [len(caption.split()) for split in captions.values() for caption in split]
+    picture_bytes = dataset.stored_pixels.size if dataset.stored_pixels else 0
     return {
         "format_version": manifest.format_version,
         "fingerprint": manifest.fingerprint,
@@ -42,7 +44,8 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
         "extractor": manifest.extractor,
         "images_folder": manifest.images_folder,
         "skipped": manifest.skipped,
-        "bytes": sum(manifest.sizes.values()),
+        "picture_bytes": picture_bytes,
+        "bytes": sum(manifest.sizes.values()) + picture_bytes,
     }
 
 
@@ -60,12 +63,10 @@ def _spread(lengths: list[int]) -> dict[str, float]:
 def verify(dataset: Dataset) -> None:
     """Reads every byte that training would. Raises DataError naming what is damaged."""
     for name in dataset.manifest.shards:  # First, because LMDB itself may crash on a broken tree.
-        try:
-            faults = lmdb.verify.verify(str(dataset.path / name), subdir=False)
-        except lmdb.verify.VerifyError as error:
-            faults = [str(error)]
-        if faults:
+        if faults := _faults(dataset.path / name):
             raise damaged(dataset.path, f"{name} is not a sound LMDB file ({faults[0]})")
+    if (pixels := dataset.stored_pixels) and (faults := _faults(pixels.path)):
+        raise pixels.damaged(f"{pixels.path.name} is not a sound LMDB file ({faults[0]})")
     changed = []
     for index in track(range(len(dataset)), "Verifying", len(dataset)):
         try:
@@ -73,8 +74,17 @@ def verify(dataset: Dataset) -> None:
         except DataError:
             changed.append(dataset.images[index].file)
         dataset.extras(index)
+        if pixels:
+            dataset.pixels(index)
     if changed:
         verdict = damaged(
             dataset.path, f"the features of {len(changed):,} of {len(dataset):,} images have changed"
         )
         raise DataError(f"{verdict}\n{listed(changed)}")
+
+
+def _faults(path: Path) -> list[str]:
+    try:
+        return lmdb.verify.verify(str(path), subdir=False)
+    except lmdb.verify.VerifyError as error:
+        return [str(error)]

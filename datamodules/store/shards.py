@@ -51,10 +51,10 @@ def parse_shard(text: str) -> Shard:
     return Shard(int(match[1]) % int(match[2]), int(match[2]))
 
 
-def read_note(path: Path) -> dict[str, Any] | None:
+def read_note(path: Path, newest: int = FORMAT_VERSION) -> dict[str, Any] | None:
     try:
         note = json.loads(path.read_bytes())
-        newer = note["format_version"] > FORMAT_VERSION
+        newer = note["format_version"] > newest
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError, RecursionError):

@@ -1,9 +1,9 @@
-"""Writes one shard's LMDB in durable steps. The caller holds the shard's lock."""
+"""Writes an LMDB in durable steps. The caller holds its folder's lock."""
 
 import mmap
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -26,15 +26,9 @@ class Stored(NamedTuple):
     pooled_width: int
 
 
-class ShardWriter:
-    """Two entries for each image: its features under its key, and their checksum under `#` and the key.
-
-    The digest of its picture follows the checksum. Imported features have none, so their regions stand in.
-    """
-
+class LmdbWriter:
     def __init__(self, path: Path, check_lock: Callable[[], None]) -> None:
         self.path, self._check_lock = path, check_lock
-        self.stored: dict[bytes, Stored] = {}
         self._pending: list[tuple[bytes, bytes]] = []
         self._pending_bytes = 0
         self._last_commit = time.monotonic()
@@ -51,34 +45,19 @@ class ShardWriter:
             )
         except lmdb.Error as error:
             raise self._failure(error) from error
-        try:
-            self._find_stored()
-        except lmdb.Error as error:
-            self._environment.close()
-            raise self._failure(error) from error
         return self
 
-    def _find_stored(self) -> None:
-        """A record that does not match its checksum counts as absent, and is made again."""
-        with self._environment.begin(buffers=True) as transaction:
-            for key, record in transaction.cursor():
-                if len(key) == 16:
-                    digests = bytes(transaction.get(b"#" + bytes(key), b""))
-                    if digests[:8] == xxhash.xxh3_64_digest(record):
-                        self._note(bytes(key), record, int.from_bytes(digests[8:]))
+    def entries(self) -> Iterator[tuple[bytes, bytes]]:
+        try:
+            with self._environment.begin() as transaction:
+                yield from transaction.cursor()
+        except lmdb.Error as error:
+            raise self._failure(error) from error
 
-    def _note(self, key: bytes, record: bytes | memoryview, picture: int | None) -> Stored:
-        picture = picture or xxhash.xxh3_64_intdigest(Features.from_bytes(record).regions.tobytes())
-        self.stored[key] = Stored(xxhash.xxh3_64_intdigest(record), picture, *HEADER.unpack_from(record)[:3])
-        return self.stored[key]
-
-    def put(self, key: bytes, record: bytes, picture: int | None = None) -> None:
-        stored = self._note(key, record, picture)
-        self._pending += [
-            (key, record),
-            (b"#" + key, stored.checksum.to_bytes(8) + stored.picture.to_bytes(8)),
-        ]
-        self._pending_bytes += len(record)
+    def write(self, entries: Sequence[tuple[bytes, bytes]]) -> None:
+        """They are committed together."""
+        self._pending += entries
+        self._pending_bytes += sum(len(value) for _, value in entries)
         if (
             self._pending_bytes > BYTES_PER_COMMIT
             or time.monotonic() - self._last_commit > SECONDS_PER_COMMIT
@@ -113,3 +92,38 @@ class ShardWriter:
             f"Could not write {self.path} ({error}). If the disk or your quota is full, make room and give "
             "the same command again: it carries on from where it stopped."
         )
+
+
+class ShardWriter(LmdbWriter):
+    """Two entries for each image: its features under its key, and their checksum under `#` and the key.
+
+    The digest of its picture follows the checksum. Imported features have none, so their regions stand in.
+    """
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        self.stored: dict[bytes, Stored] = {}
+        try:
+            self._find_stored()
+        except lmdb.Error as error:
+            self._environment.close()
+            raise self._failure(error) from error
+        return self
+
+    def _find_stored(self) -> None:
+        """A record that does not match its checksum counts as absent, and is made again."""
+        with self._environment.begin(buffers=True) as transaction:
+            for key, record in transaction.cursor():
+                if len(key) == 16:
+                    digests = bytes(transaction.get(b"#" + bytes(key), b""))
+                    if digests[:8] == xxhash.xxh3_64_digest(record):
+                        self._note(bytes(key), record, int.from_bytes(digests[8:]))
+
+    def _note(self, key: bytes, record: bytes | memoryview, picture: int | None) -> Stored:
+        picture = picture or xxhash.xxh3_64_intdigest(Features.from_bytes(record).regions.tobytes())
+        self.stored[key] = Stored(xxhash.xxh3_64_intdigest(record), picture, *HEADER.unpack_from(record)[:3])
+        return self.stored[key]
+
+    def put(self, key: bytes, record: bytes, picture: int | None = None) -> None:
+        stored = self._note(key, record, picture)
+        self.write([(key, record), (b"#" + key, stored.checksum.to_bytes(8) + stored.picture.to_bytes(8))])

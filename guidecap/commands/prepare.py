@@ -21,12 +21,12 @@ def _splits(help: str, *names: str, **options: Any) -> Any:
 def prepare(
     data: Annotated[Path, typer.Argument(help="The dataset folder to make.")],
     captions: Annotated[
-        list[Path],
+        list[Path] | None,
         typer.Option(
             help="JSON, JSON Lines, CSV, TSV, Flickr tokens, Parquet, WebDataset, a spreadsheet, "
             "or a folder with a .txt for each image. Repeatable."
         ),
-    ],
+    ] = None,
     images: Annotated[
         list[Path] | None,
         typer.Option(help="A folder of images, Parquet files or tar shards, or one such file. Repeatable."),
@@ -38,6 +38,13 @@ def prepare(
             "or a folder of TSV, .npz or .npy. Repeatable."
         ),
     ] = None,
+    pictures: Annotated[
+        bool,
+        typer.Option(
+            "--pictures",
+            help="Also store the pictures, for training with an encoder. Given alone, it adds them to DATA.",
+        ),
+    ] = False,
     image_field: ImageField = None,
     caption_field: CaptionField = None,
     caption_separator: CaptionSeparator = None,
@@ -94,7 +101,8 @@ def prepare(
     keep_freed_memory()
     summary = guidecap.prepare(
         data,
-        captions=captions,
+        captions=captions or (),
+        pictures=pictures,
         images=images or (),
         image_field=image_field,
         caption_field=caption_field,
