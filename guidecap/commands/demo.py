@@ -14,6 +14,11 @@ SCENES = {"train": 800, "val": 60, "test": 100}
 SHOWN = 4
 MARKER = ".guidecap-demo"
 BACKBONE = "timm/vit_base_patch32_clip_224.openai"  # Its large patches make it cheap on a CPU.
+# The settings of the study flickr8k-ltg-plus, with the guide that needs no extra package.
+RECIPE = (
+    *("size=small", "guides=[attributes]", "cross_entropy.label_smoothing=0.1", "search.length_penalty=1"),
+    *("self_critical.epochs=2", "self_critical.kl=0.03", "self_critical.learning_rate=2e-4"),
+)
 
 
 def demo(
@@ -39,15 +44,15 @@ def _photographs(out: Path) -> None:
     from guidecap.commands.prepare import prepare
     from guidecap.commands.train import train
 
-    flickr8k, data, run = out / "flickr8k", out / "photos", out / "fc"
+    flickr8k, data, run = out / "flickr8k", out / "photos", out / "model"
     log.info("Step 1 of 3: fetching the dataset. %s", CATALOGUE["flickr8k"].terms)
     # Flickr8k's own captions and splits are all that is read.
     fetch([archive for archive in CATALOGUE["flickr8k"].archives if archive.name != KARPATHY.name], flickr8k)
     log.info("\nStep 2 of 3: extracting features with %s", BACKBONE)
     captions = flickr8k / "text" / "Flickr8k.token.txt"
     prepare(data, [captions], [flickr8k / "images"], backbone=BACKBONE, grid=4, bf16=True)
-    log.info("\nStep 3 of 3: training fc")
-    train("fc", [f"data={data}", f"out={run}", "size=small", "wandb.group=demo"])
+    log.info("\nStep 3 of 3: training a guided Transformer")
+    train("ltg-plus", [f"data={data}", f"out={run}", *RECIPE, "wandb.group=demo"])
     print("\nTo describe a photograph of your own:")
     print(shlex.join(["guidecap", "caption", str(run), "photo.jpg"]))
 
