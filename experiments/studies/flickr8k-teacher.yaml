@@ -1,0 +1,19 @@
+# A teacher with SigLIP 2 features, for a student on a dataset of ResNet-18 features.
+# First run flickr8k-ltg-plus with out=studies/plus. docs/results.md has the commands and the results.
+title: A teacher with better features
+split: val
+settings:
+  size: small
+  cross_entropy.epochs: 4
+  self_critical.epochs: 0
+columns: [Bleu_4, CIDEr, val_nll]
+rows:
+  - {name: FC, preset: fc}
+  - name: FC matching the teacher's words
+    preset: fc-hsg
+    settings: {hsg.teacher: &teacher studies/plus/runs/ltg-plus/seed-0/cross_entropy/best.ckpt}
+    against: [FC]
+  - name: FC matching the teacher's states
+    preset: fc-hsg
+    settings: {hsg.teacher: *teacher, hsg.match: states}
+    against: [FC]
