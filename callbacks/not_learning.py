@@ -23,8 +23,9 @@ class NotLearningWarning(Callback):
         if nll >= unigram and trainer.is_global_zero:
             gates = logged.get("val/saturated_gates")
             log.warning(
-                "In epoch %d, %s has learnt no more than word frequencies: a validation caption's NLL is "
-                "%.1f, and frequencies alone give %.1f.%s If this goes on, lower %s.learning_rate.",
+                "In epoch %d, the %s stage has learnt no more than word frequencies: the mean negative "
+                "log-likelihood of a validation caption is %.1f, and word frequencies alone give %.1f.%s If "
+                "this continues, lower %s.learning_rate.",
                 *(trainer.current_epoch + 1, stage, nll, unigram),
                 "" if gates is None else f" {gates.item():.0%} of the decoder's gates are saturated.",
                 stage,

@@ -35,7 +35,7 @@ def sameness_note(tokenized: Sequence[str]) -> str | None:
     ((commonest, count),) = counts.most_common(1)
     quoted = repr(commonest[:80] + "…" * (len(commonest) > 80))
     if images > 1 and len(counts) == 1:
-        return f"The {images:,} images have only one distinct caption, {quoted}."
+        return f"All {images:,} images have the same caption, {quoted}."
     if images >= FEWEST_IMAGES_FOR_SHARES and (2 * count > images or 10 * len(counts) <= images):
         return (
             f"The {images:,} images have only {len(counts):,} distinct captions, "

@@ -41,13 +41,16 @@ def load_metrics(metrics: Metrics) -> list[Metric]:
     names = _names(",".join(metric for metric in metrics if isinstance(metric, str)))
     loaded = sorted([*map(_load, names), *given], key=lambda metric: _place(metric.name))
     if not loaded:
-        raise ScoringError(f"No metric is named. {_CHOICES}")
+        raise ScoringError(f"The list of metrics is empty. {_CHOICES}")
     for metric in loaded:
         if not (isinstance(getattr(metric, "labels", None), Mapping) and metric.labels):
             raise ScoringError(f'The metric {metric.name} needs `labels`, such as {{"Key": "Heading"}}.')
     keys = Counter([*_TAKEN_KEYS, *(key for metric in loaded for key in metric.labels)])
     if repeated := [key for key, count in keys.items() if count > 1]:
-        raise ScoringError(f"The key {repeated[0]} is used twice. Leave out a metric, or rename its key.")
+        raise ScoringError(
+            f"Two scores have the key {repeated[0]}. Leave out one of the metrics, or rename the key in its "
+            "`labels`."
+        )
     return loaded
 
 
@@ -73,7 +76,7 @@ def _load(text: str) -> Metric:
     try:
         inspect.signature(kind).bind(*arguments)
     except TypeError as error:
-        raise ScoringError(f"The metric {text} cannot be made: {error}.") from error
+        raise ScoringError(f"The metric {text} has the wrong arguments: {error}.") from error
     return kind(*arguments)
 
 

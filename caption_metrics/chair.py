@@ -12,7 +12,7 @@ from caption_metrics.errors import ScoringError, name_some
 from caption_metrics.metric import Corpus, Metric
 
 SYNONYMS = "synonyms.txt"
-_FIX = "Run `guidecap download chair FOLDER`, and give --metrics chair=FOLDER."
+_FIX = "Run `guidecap download chair FOLDER`, and then use --metrics chair=FOLDER."
 
 # The authors' exceptions: phrases in which the first word is no object of its own.
 _ANIMALS = ("bird", "cat", "dog", "horse", "sheep", "cow", "elephant", "bear", "zebra", "giraffe")
@@ -77,8 +77,8 @@ class Chair(Metric):
             if not (unknown := [image for image in ids if image not in found]):
                 return [found[image] for image in ids]
         raise ScoringError(
-            f"chair: the annotations in {self._files[0].parent} lack the images {name_some(unknown)}. "
-            "It needs images with COCO's ids or file names."
+            f"The annotations in {self._files[0].parent} lack the images {name_some(unknown)}. CHAIR can "
+            "only score images that have COCO's ids or file names."
         )
 
     def _read_instances(self, path: Path) -> dict[str, set[str]]:

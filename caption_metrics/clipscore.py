@@ -47,8 +47,11 @@ class ClipScore(Metric):
 
     def per_image(self, corpus: Corpus) -> dict[str, list[float]]:
         if not corpus.latin and self.signature == OPENAI_VIT_B_32:
-            corpus.notes.append("OpenAI's CLIP reads English. Name a multilingual one with clipscore=MODEL.")
-        log.info("Computing CLIPScore. On a CPU, a thousand new pictures take a few minutes.")
+            corpus.notes.append(
+                "OpenAI's CLIP understands only English. Name a multilingual model with --metrics "
+                "clipscore=MODEL."
+            )
+        log.info("Computing CLIPScore. On a CPU, a thousand images take a few minutes the first time.")
         clip = self.encoder()
         cache = EmbeddingCache(cache_folder("clipscore") / f"{CACHE_FORMAT}-{clip.digest}")
         pictures = _embed_pictures(clip, map(corpus.picture, corpus.ids), cache)
@@ -98,7 +101,7 @@ def _tokenize(clip: "ClipEncoder", texts: Sequence[str], what: str, notes: list[
     # A text is cut if its tokens change when there is room for one more.
     if cut := int((clip.tokenizer(prompts, length + 1)[:, :length] != tokens).any(dim=1).sum()):
         notes.append(
-            f"{cut:,} of {len(texts):,} {what} were cut at {length} tokens, which is all that CLIP reads."
+            f"{cut:,} of {len(texts):,} {what} were truncated to {length} tokens, which is CLIP's limit."
         )
     return [tuple(row) for row in tokens.tolist()]
 

@@ -29,8 +29,8 @@ class Diversity(Metric):
         sizes = sorted({len(each) for each in corpus.candidates})
         if len(sizes) > 1 or sizes[0] < 2:
             raise ScoringError(
-                "diversity needs the same number of captions, two or more, for every image. "
-                f"These have {' or '.join(map(str, sizes))}."
+                "The diversity metric needs the same number of captions, two or more, for every image. "
+                f"These images have {' or '.join(map(str, sizes))}."
             )
         values, per_image = super().measure(corpus)
         ranks = [

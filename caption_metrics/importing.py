@@ -26,7 +26,10 @@ def import_named(name: str, key: str, error: type[Exception] = ValueError) -> An
         advice = "Write it as module:name, and install the module or run from its folder."
         if isinstance(cause, ImportError) and cause.name and _is_hidden(cause.name):
             top = cause.name.partition(".")[0]
-            advice = f"In an import statement, `{top}` is the installed package and not yours. Rename yours."
+            advice = (
+                f"Your module `{top}` has the same name as an installed package, which Python imports "
+                "instead. Rename yours."
+            )
         problem = str(cause).replace(f"{working_folder.__name__}.", "")
         raise error(f"{key}={name} cannot be imported ({problem}). {advice}") from cause
 

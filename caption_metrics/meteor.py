@@ -19,7 +19,8 @@ class Meteor(Metric):
     def measure(self, corpus: Corpus) -> Measured:
         if not corpus.latin:
             log.warning(
-                "METEOR knows only English stems and synonyms, so here it counts exact matches alone."
+                "METEOR has stems and synonyms only for English, so it counts only exact matches in these "
+                "captions."
             )
         return meteor(corpus.captions, corpus.references, normalise=corpus.latin)
 

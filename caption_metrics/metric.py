@@ -107,7 +107,8 @@ class Metric:
         found = self.per_image(corpus)
         if not (isinstance(found, Mapping) and found.keys() <= self.labels.keys()):
             raise ScoringError(
-                f"The metric {self.name} must give a dict of keys among its `labels`, not {found!r:.80}."
+                f"The metric {self.name} must return a dict whose keys are in its `labels`, not "
+                f"{found!r:.80}."
             )
         for key, given in found.items():
             rows = self._checked(key, given, len(corpus.ids))
@@ -129,8 +130,8 @@ class Metric:
             ):
                 return [[float(part), float(whole)] for part, whole in given]
         raise ScoringError(
-            f"The metric {self.name} must give {key!r} as a finite number, or a pair of them, "
-            f"for each of the {images:,} images. It gave {given!r:.80}."
+            f"The metric {self.name} must return {key!r} as a finite number, or a pair of them, for each of "
+            f"the {images:,} images. It returned {given!r:.80}."
         )
 
 

@@ -82,7 +82,10 @@ class Scores:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         if (found := data.get("format_version")) not in range(1, FORMAT_VERSION + 1):
-            raise ScoringError(f"These scores have format {found}, not {FORMAT_VERSION}. Score them again.")
+            raise ScoringError(
+                f"These saved scores have format {found}, and this guidecap reads formats up to "
+                f"{FORMAT_VERSION}. Upgrade guidecap, or score the captions again."
+            )
         return cls(**data)
 
 
@@ -154,7 +157,7 @@ def _corpus(
     if any(references) and not any(map(any, truths)):
         raise ScoringError("The references have no words in them. Check that they are the right ones.")
     if empty := [image for image, (caption,) in zip(ids, firsts, strict=True) if not caption]:
-        log.warning(f"Empty captions are scored as they are. Images with one: {name_some(empty)}.")
+        log.warning(f"Some images have an empty caption, which counts in the scores: {name_some(empty)}.")
     corpus = Corpus(
         ids=ids,
         captions=[caption for (caption,) in firsts],
@@ -182,14 +185,19 @@ def _add(metric: Metric, corpus: Corpus, scores: Scores) -> None:
 
 
 def _no_picture(image: str) -> NoReturn:
-    raise ScoringError("A metric needs the pictures. Give their folder with --images.")
+    raise ScoringError("A metric needs the image files. Give their folder with --images.")
 
 
 def warn_of_few_images(count: int, metrics: Metrics) -> None:
     if count < FEWEST_IMAGES_FOR_CIDER and any(metric.name == "cider" for metric in load_metrics(metrics)):
         log.warning(
-            f"CIDEr weighs words by their rarity among the scored images, and {count} is too few for that"
-            + (": with one image it is always 0." if count == 1 else ". Compare it only on these images.")
+            f"CIDEr weights words by their rarity among the scored images, and {count} is too few to "
+            "estimate that"
+            + (
+                ": with one image it is always 0."
+                if count == 1
+                else ". Compare this score only with others on the same images."
+            )
         )
 
 
@@ -212,7 +220,7 @@ def _scored_ids(predicted: Mapping[str, object], truths: Mapping[str, Sequence[s
     if len(predicted) < len(truths):
         log.warning(
             f"Only {len(predicted):,} of the {len(truths):,} images in the references have a prediction. "
-            "The scores cover those alone."
+            "The scores cover only those images."
         )
     # The references' order, because the official tokenizer looks from one caption into the next.
     return [image for image in truths if image in predicted]

@@ -79,5 +79,5 @@ def _java_version() -> int:
         java.read_to_end()
         version = re.search(r'version "(?:1\.)?(\d+)', java.error_output())
     if not version:
-        raise JavaError("Java did not say its version")
+        raise JavaError("Java did not report its version")
     return int(version[1])

@@ -84,7 +84,7 @@ def tokenize_in_java(captions: Sequence[str]) -> list[str]:
         java.send([one_line(caption) for caption in captions], last=True)
         lines = java.read_to_end()
     if len(lines) != len(captions):
-        raise JavaError(f"Java answered {len(captions)} captions with {len(lines)} lines")
+        raise JavaError(f"Java returned {len(lines)} lines for {len(captions)} captions")
     return [_without_punctuation(line.rstrip().split(" ")) for line in lines]
 
 

@@ -1,4 +1,4 @@
-"""Faults that cost one image each, gathered so that the user can mend them all at once."""
+"""Problems that affect one image each, gathered so that the user can fix them all at once."""
 
 from collections.abc import Sequence
 

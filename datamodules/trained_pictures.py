@@ -50,8 +50,9 @@ class TrainedPictures:
                 if (dataset := Dataset(place)).manifest.fingerprint == origin.fingerprint:
                     return cls.of(dataset)
         log.warning(
-            "This model is from an earlier guidecap, which kept no digests of its training images, and its "
-            "dataset is %s. Make sure yourself that it is not scored on them.",
+            "This model is from an earlier guidecap, which did not record its training images, and its "
+            "dataset is %s. guidecap therefore cannot check that the scored images were held out, so check "
+            "that yourself.",
             f"no longer at {origin.path}" if origin.path else "unknown",
         )
         return cls()

@@ -1,4 +1,4 @@
-"""Arguments as a caller from Python gives them, held to what the command line accepts."""
+"""Checks that the Python functions accept only what the command line would accept."""
 
 import inspect
 import os
@@ -20,7 +20,7 @@ Paths = str | Path | Iterable[str | Path]
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
-PLAIN = {int, float, bool, str, Path, Mapping, NoneType}  # Whoever takes anything else has to check it.
+PLAIN = {int, float, bool, str, Path, Mapping, NoneType}  # A function checks any other type itself.
 RANGES: dict[str, Any] = {  # A name means the same in every function.
     "beam": Annotated[int, Field(ge=1, le=limits.MAX_CAPTIONS_PER_IMAGE)],
     "n_best": Annotated[int, Field(ge=1, le=limits.MAX_CAPTIONS_PER_IMAGE)],
@@ -47,7 +47,7 @@ def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Resu
 
 
 def check_keywords(function: Callable[..., Any], keywords: Mapping[str, Any]) -> None:
-    """The same for the keywords that are passed on to `function`. None stands for one that is not given."""
+    """Checks the keywords that are passed on to `function`. None stands for one that is not given."""
     parameters = inspect.signature(function).parameters
     for name, value in keywords.items():
         if name not in parameters:
@@ -74,7 +74,7 @@ def path_list(paths: Paths) -> list[Path]:
 
 
 def one_or_several(paths: Paths) -> list[str | Path]:
-    """As they are written."""
+    """The paths as a list, with `~` and variables not expanded."""
     given = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]
     if wrong := [path for path in given if not isinstance(path, str | os.PathLike)]:
         raise ExperimentError(f"Expected a path or a list of paths, but got {wrong[0]!r:.60}.")

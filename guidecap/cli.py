@@ -49,10 +49,11 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def guidecap(
     _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
     ] = False,
 ) -> None:
-    """Image captioning with guided decoders. Start with `guidecap demo`."""
+    """Train, evaluate and compare image captioning models. Start with `guidecap demo`."""
 
 
 def _expanded(value: Any) -> Any:

@@ -49,7 +49,9 @@ def read_coco(document: dict[str, Any], path: Path, described: Described) -> Ite
     first_mention: dict[int | str, str] = {}
     for place, annotation in _objects(document, "annotations", path):
         if "bbox" in annotation and "caption" not in annotation and not described.caption:
-            raise DataError(f'{place} has no "caption". Of COCO\'s files, use those named captions_*.json.')
+            raise DataError(
+                f'{place} has no "caption". COCO\'s captions are in the files named captions_*.json.'
+            )
         caption = _field(annotation, described.caption or "caption", described, place)
         image_id = parse_id(annotation.get("image_id"), place)
         is_flagged = any(is_true(annotation.get(flag)) for flag in FLAGS)

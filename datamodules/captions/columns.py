@@ -172,7 +172,7 @@ def read_records(
         is_test = split_called(str(columns.split.of(row) if columns.split else split)) == "test"
         if not (columns.file or columns.id) or not (columns.captions or is_test):
             refusal = refusal or described.refusal(place, record)
-            yield f"{place}: no image or no caption among {', '.join(keys):.200}"
+            yield f"{place}: the image or the caption is missing. Its fields are {', '.join(keys):.200}"
             continue
         try:
             image = columns.image(row, place, split)

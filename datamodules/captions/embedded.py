@@ -34,7 +34,7 @@ def joined_by_picture(mentions: list[CaptionedImage]) -> list[CaptionedImage]:
     firsts: dict[tuple[object, ...], int] = {}
     first_of = {
         at: firsts.setdefault((names[at], mentions[at].split, _digest(mentions[at])), at)
-        for at in (track(doubtful, "Telling the pictures apart", len(doubtful)) if doubtful else ())
+        for at in (track(doubtful, "Comparing images that share a name", len(doubtful)) if doubtful else ())
     }
     pictures = Counter(name for name, *_ in firsts)
     joined = list(mentions)

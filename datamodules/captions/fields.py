@@ -74,7 +74,7 @@ class Described:
 
     def refusal(self, place: str, record: dict[str, Any], reason: str = "") -> "FieldsError":
         if not reason and (given := [path for path in (self.image, self.caption) if path]):
-            reason = f"found no image and caption with {' and '.join(given)}"
+            reason = f"cannot read an image and a caption using {' and '.join(given)}"
         reason = reason or "cannot tell which fields hold the image and the caption"
         return FieldsError(f"{place}: {reason}", dict(islice(_leaves(record, ()), 200)))
 
@@ -102,8 +102,8 @@ class FieldsError(DataError):
     def advising(self, *options: str) -> str:
         return (
             f"{self.problem}. The fields are:\n"
-            f"{listed([f'{path:.60}: {value!r:.60}' for path, value in self.fields.items()])}\n"
-            f"Give the command again with the right ones, as in: {shlex.join(options)}"
+            f"{listed([f'{path:.60}: {value!r:.60}' for path, value in self.fields.items()])}\nRun the "
+            f"command again and name the right fields, as in: {shlex.join(options)}"
         )
 
 

@@ -37,7 +37,7 @@ def read_tokens(text: str, path: Path) -> Iterator[Mention]:
         if not (match := TOKEN_LINE.fullmatch(line.strip().lstrip("\ufeff"))):
             yield f"{place}: expected `name.jpg#0`, a tab and a caption, but found {line!r:.80}."
         elif "\t" in (cell := match[2] or "").strip() and unquoted(cell) == cell:
-            yield f"{place}: a tab follows the caption in {cell!r:.80}. Remove the further columns."
+            yield f"{place}: a tab follows the caption in {cell!r:.80}. Remove the columns after the caption."
         else:  # Quotes show that the file has been through a spreadsheet.
             file = parse_file(match[1], place)
             yield CaptionedImage(file, file, parse_captions(unquoted(cell), place), place=place)

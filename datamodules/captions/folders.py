@@ -28,7 +28,8 @@ def caption_files_in(folder: Path) -> list[Path]:
     if tars:
         return tars
     raise DataError(
-        f"{folder} holds no .txt file for each image, metadata file or shard. Name a caption file."
+        f"{folder} holds no captions: it has no metadata file, no Parquet or tar shards, and no .txt file "
+        "for each image. Name a caption file instead."
     )
 
 

@@ -19,9 +19,11 @@ def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
         return json.loads(text, strict=False)
     except json.JSONDecodeError as error:
         place = f"{path}, line {first_line + error.lineno - 1}, column {error.colno}"
-        raise DataError(f"{place}: not valid JSON ({error.msg}). Is the file cut short?") from None
+        raise DataError(f"{place}: not valid JSON ({error.msg}). Check that the file is complete.") from None
     except (ValueError, RecursionError):
-        raise DataError(f"{path}: the JSON holds a number too long or nesting too deep to read.") from None
+        raise DataError(
+            f"{path}: the JSON is nested too deeply, or has a number that is too long to read."
+        ) from None
 
 
 def read_json(text: str, path: Path, described: Described) -> Iterator[Mention]:
@@ -110,7 +112,9 @@ def _holders(value: dict[str, Any], place: str, described: Described) -> list[st
         return []
     if holders:
         raise described.refusal(
-            place, {key: value[key] for key in holders}, f"the records could be {' or '.join(holders[:5])}"
+            place,
+            {key: value[key] for key in holders},
+            f"the list of captions could be under {' or '.join(holders[:5])}",
         )
     return [max(lists or nested, key=lambda key: len(value[key]))]
 

@@ -109,8 +109,8 @@ class _Column:
         if self.per == "image" and len(cells) > 1:
             (first, here), (second, there) = cells[:2]
             raise DataError(
-                f"{there.place}: {self.name} is {second!r:.40}, but at {here.place} it is {first!r:.40}. "
-                f"If it belongs to the captions, give --keep {self.name}:caption"
+                f"{there.place}: {self.name} is {second!r:.40}, but at {here.place} it is {first!r:.40}. If "
+                f"each caption has its own value, use --keep {self.name}:caption"
             )
         return [self._value(*cell) for cell in cells]
 
@@ -123,8 +123,8 @@ class _Column:
             raise DataError(f"{row.place}: {self.name} has no value. Give it a number")
         if (numbers := _as_numbers(value, row.is_typed)) is None:
             raise DataError(
-                f"{row.place}: {self.name} is {value!r:.40}. Write a plain number, such as 1250.5, "
-                f"or give --keep {self.name}:text"
+                f"{row.place}: {self.name} is {value!r:.40}. Write a plain number, such as 1250.5, or keep "
+                f"the field as text with --keep {self.name}:text"
             )
         if not np.isfinite(numbers := numbers.astype(self._dtype)).all():
             raise DataError(f"{row.place}: {self.name} holds NaN or infinity")
@@ -176,7 +176,9 @@ class _ArrayFolder:
             stem = Path(str(image.id)).stem
             raise DataError(f"{image.place}: no {stem}.npy or .npz in {self.folder}")
         if len(files) > 1:
-            raise DataError(f"{image.place}: both {' and '.join(sorted(map(str, files)))} are its")
+            raise DataError(
+                f"{image.place}: both {' and '.join(sorted(map(str, files)))} match this image. Keep only one"
+            )
         array = read_array(files[0], kinds="biuf")
         array = array.astype(array.dtype.newbyteorder("="))
         if self.per == "image":
@@ -184,8 +186,8 @@ class _ArrayFolder:
         captions = self._captions[image.id]
         if array.shape[:1] != (len(captions),):
             raise DataError(
-                f"{files[0]}: its shape is {array.shape}, and its first axis should be the image's "
-                f"{len(captions)} captions"
+                f"{files[0]}: its shape is {array.shape}, but its first axis should have one entry for each "
+                f"of the image's {len(captions)} captions"
             )
         return [array[at, ...] for at, caption in enumerate(captions) if caption in image.captions]
 
@@ -224,7 +226,10 @@ class KeptFields:
             new = ExtraField(per, "text")
         old = self.fields.setdefault(name, new)
         if len(old.shape) != len(new.shape):
-            raise DataError(f"{image.place}: its {name} has the shape {new.shape}, and others {old.shape}")
+            raise DataError(
+                f"{image.place}: its {name} has the shape {new.shape}, but earlier ones have {old.shape}. "
+                "They all need the same number of axes"
+            )
         if old != new:
             shape = tuple(
                 one if one == other else None for one, other in zip(old.shape, new.shape, strict=True)

@@ -43,22 +43,24 @@ def marker_remover(captions: Sequence[str], path: Path) -> Callable[[str], str] 
     many = max(MARKED_SHARE * len(sample), 1 + (len(sample) > 1))
     if len(raw := [text for text in sample if NOT_DECODED.search(text)]) >= max(many, len(sample) / 2):
         raise DataError(
-            f"{path}: its captions hold a model's prompt, reasoning or pieces of words, "
-            f"as in {raw[0]!r:.160}. Save only the decoded answers."
+            f"{path}: its captions hold a model's prompt, reasoning or subword tokens, as in "
+            f"{raw[0]!r:.160}. Save only the decoded answers."
         )
     patterns = [MARKER] if sum(bool(known.markers(caption)) for caption in sample) >= many else []
     running_on = [text for text in sample if FROM_THE_END.search(known.stripped(text))]
     if cuts := len(running_on) >= many:
-        log.warning("%s: ended each caption at its first end marker, as in %.160r.", path, running_on[0])
+        log.warning("%s: cut each caption at its first end-of-text token, as in %.160r.", path, running_on[0])
         sample = [FROM_THE_END.sub("", text) for text in sample]
     if len(inside := [text for text in sample if re.search(MARKER, known.stripped(text), re.I)]) >= many:
-        log.warning("%s: markers inside its captions are read as words, as in %.160r.", path, inside[0])
+        log.warning(
+            "%s: special tokens inside its captions are read as words, as in %.160r.", path, inside[0]
+        )
     patterns += _possible_markers([known.stripped(caption) for caption in sample])
     if not (patterns or cuts):
         return None
     ends = _Ends(patterns or [MARKER])
     if names := dict.fromkeys(token for caption in sample for token in ends.markers(caption)):
-        log.warning("%s: removed the markers around its captions: %s", path, " ".join(names))
+        log.warning("%s: removed the special tokens around its captions: %s", path, " ".join(names))
     return lambda caption: ends.stripped(FROM_THE_END.sub("", caption) if cuts else caption)
 
 

@@ -29,7 +29,7 @@ def read_parquet(
         wanted = [column.path for column in file.schema if column.path not in pictures]
         packed, unpacked = len(data) if data else path.stat().st_size, 0
         for size in _unpacked_sizes(data, path, file.metadata, wanted):
-            check_unpacked_size(path, packed, unpacked := unpacked + size, "Save it as JSON Lines")
+            check_unpacked_size(path, packed, unpacked := unpacked + size, "save it as JSON Lines")
         rows = file.read(columns=wanted if pictures else None, use_threads=False).to_pylist()
     records = {f"{path}, row {at}": record for at, record in enumerate(rows, 1)}
     container = container_at(path) if label and pictures and data is None else None
@@ -57,7 +57,9 @@ def _picture_column(columns: list[str], described: Described, path: Path) -> str
     if (given := (described.image or "").partition(".")[0]) in columns:
         return given
     if len(columns) > 1 and "image" not in columns:
-        raise DataError(f"{path}: the pictures could be {' or '.join(columns)}. Choose with --image-field.")
+        raise DataError(
+            f"{path}: the images could be in the column {' or '.join(columns)}. Choose with --image-field."
+        )
     return columns[0] if len(columns) == 1 else "image"
 
 

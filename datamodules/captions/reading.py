@@ -67,7 +67,7 @@ def read_captions(
             else:
                 rows = list(_read_file(path, described, encoding))
         except RecursionError:
-            raise DataError(f"{path} has nesting too deep to read.") from None
+            raise DataError(f"{path} is nested too deeply to read.") from None
         images = [row for row in rows if not isinstance(row, str)]
         broken = [row for row in rows if isinstance(row, str)]
         if broken and (bad_rows is None or not images):
@@ -83,12 +83,14 @@ def read_captions(
     merged = _merged(joined_by_picture(mentions))
     if unread := dict.fromkeys(name.strip() for mention in mentions for name in mention.unread):
         log.info(
-            "Not keeping these fields of the captions: %.300s. --keep NAME keeps one.", ", ".join(unread)
+            "Ignoring these fields of the caption files: %.300s. To store one in the dataset, add --keep "
+            "NAME.",
+            ", ".join(unread),
         )
     if flagged := sum(mention.flagged for mention in mentions):
         emptied = sum(bool(image.flagged) and not image.captions for image in merged)
         log.info(
-            "Left out %s marked %s, and %s with no other.",
+            "Left out %s marked %s, and %s that had no other caption.",
             *(counted(flagged, "caption"), " or ".join(FLAGS), counted(emptied, "image")),
         )
     return merged
@@ -155,7 +157,10 @@ def _with_own_ids(
     files = {image.id: image.file for image in earlier if not (image.picture and images[0].picture)}
     if all(files.get(image.id, image.file) == image.file for image in images):
         return images
-    log.info("%s gives its images the ids of other images, so their file names are their ids.", path)
+    log.info(
+        "%s reuses the ids of images in an earlier file, so its images are identified by file name instead.",
+        path,
+    )
     ids = {image.file: image.id for image in earlier}
     return [replace(image, id=ids.get(image.file, image.file)) for image in images]
 

@@ -25,7 +25,7 @@ def select_images(
 ) -> tuple[list[CaptionedImage], list[str]]:
     """The usable images, each with its split, and a line for each one that is not usable."""
     if lists and random_split:
-        raise DataError("Give either split lists or --random-split, not both.")
+        raise DataError("--random-split cannot be combined with --train-list, --val-list or --test-list.")
     has_splits = any(image.split for image in images)
     if not (lists or has_splits or random_split):
         lists = splits.lists_beside(first_file)
@@ -63,7 +63,7 @@ def _usable(images: Sequence[CaptionedImage]) -> tuple[list[CaptionedImage], lis
         )
     if bare := [image for image in usable if not image.captions and image.split != "test"]:
         log.warning(
-            "Keeping %s with no caption, such as %s (%s). Ordinary training leaves them out.",
+            "Keeping %s with no caption, such as %s (%s). By default, training skips such images.",
             *(counted(len(bare), "training image"), bare[0].file, bare[0].place),
         )
     return usable, problems

@@ -42,8 +42,9 @@ def separator_in(captions: Sequence[str], images: int, path: Path, given: str | 
     if len(joined) > POSSIBLY_JOINED_SHARE * len(sample) and len(joined) >= FEWEST_POSSIBLY_JOINED:
         typed = shlex.quote({text: escape for escape, text in ESCAPES.items()}.get(separator, separator))
         raise DataError(
-            f"{path}: many captions look like several, joined by {separator!r}, as in {joined[0]!r:.160}. "
-            f"Split them with --caption-separator={typed}, or keep them whole with --caption-separator=none."
+            f"{path}: many entries look like several captions joined by {separator!r}, as in "
+            f"{joined[0]!r:.160}. Split them with --caption-separator={typed}, or keep them whole with "
+            "--caption-separator=none."
         )
     return None
 

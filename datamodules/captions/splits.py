@@ -48,7 +48,7 @@ def split_by_lists(
 ) -> list[CaptionedImage]:
     """With a training list, unlisted images are left out. Without one they train, as in Karpathy's split."""
     listed_as = _read_lists(images, lists, encoding)
-    log.info("Splits from %s.", ", ".join(map(str, lists.values())))
+    log.info("Read the splits from %s.", ", ".join(map(str, lists.values())))
     kept = []
     for image in images:
         if image.file in listed_as:
@@ -58,7 +58,7 @@ def split_by_lists(
         elif "train" not in lists:
             kept.append(replace(image, split="train" if image.split in (None, "train") else "restval"))
     if len(kept) < len(images):
-        log.info("Left out %s that no list names.", counted(len(images) - len(kept), "image"))
+        log.info("Left out %s that no split list names.", counted(len(images) - len(kept), "image"))
     return kept
 
 
@@ -118,7 +118,8 @@ def split_at_random(images: Sequence[CaptionedImage], seed: int) -> list[Caption
     size = min(max(len(files) // 10, 1), MOST_HELD_OUT) if len(files) >= 3 else 0
     held_out = dict.fromkeys(files[:size], "val") | dict.fromkeys(files[size : 2 * size], "test")
     log.info(
-        "Made a random split with seed %d: %d train, %d val, %d test. --val-list and --test-list set one.",
+        "Made a random split with seed %d: %d train, %d val, %d test. To choose the split yourself, use "
+        "--val-list and --test-list.",
         *(seed, len(images) - 2 * size, size, size),
     )
     values = attrgetter(*(each.name for each in fields(CaptionedImage)))
@@ -147,7 +148,8 @@ def keep_copies_together(
         for at in group:
             dealt[at] = replace(images[at], split=split)
     log.info(
-        "Drew the split again, to keep copies of a picture (%d in all) together: %d train, %d val, %d test.",
+        "Made a new random split that keeps the copies of an image (%d in all) in one split: %d train, %d "
+        "val, %d test.",
         *(len(images) - len(groups), filled["train"], filled["val"], filled["test"]),
     )
     return dealt

@@ -88,8 +88,9 @@ def _with_unnamed_column(table: CaptionTable) -> CaptionTable:
     apart = sum(_ends_apart(row, table) for row in longer)
     if 2 * apart > len(table.rows) or (in_every_row and all(map(str.isdecimal, ends))):
         raise DataError(
-            f"{table.place} {longer[0].number}: there is an extra column, with {ends[0]!r:.60} here, that "
-            "the header does not name. Name it. If it is part of the caption, put double quotes around that."
+            f"{table.place} {longer[0].number}: there is an extra column that the header does not name "
+            f"(here it holds {ends[0]!r:.60}). Add its name to the header. If it is part of the caption, "
+            "put double quotes around the caption."
         )
     return table
 
@@ -167,5 +168,6 @@ def _refuse_swallowed_rows(cells: Sequence[str], table: CaptionTable, place: str
         is_row = any(map(names_image, parts)) or (not table.columns.file and any(map(str.isdigit, parts)))
         if len(parts) >= table.width and is_row:
             raise DataError(
-                f'{place}: a double quote opens here and takes in the rows below. Write it as "".'
+                f"{place}: a double quote opens here and is not closed, so the rows below are read as part "
+                'of this cell. Close it, or write a literal quote as "".'
             )

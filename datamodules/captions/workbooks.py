@@ -43,7 +43,7 @@ def read_workbook(data: bytes, path: Path, described: Described) -> Iterator[Men
         ) from error
     chosen = [name for name, rows in sheets.items() if find_header(rows, described)] or list(sheets)[:1]
     if len(sheets) > 1:
-        log.info("Of the sheets of %s, reading %s.", path, ", ".join(chosen))
+        log.info("Reading only these sheets of %s: %s.", path, ", ".join(chosen))
     for name in chosen:
         yield from read_table(table_of(sheets[name], described, f"{path}, {name}, row"), split_called(name))
 
@@ -75,7 +75,7 @@ def _without_gaps(data: bytes, path: Path) -> tuple[bytes, dict[int, int]]:
     """
     with zipfile.ZipFile(io.BytesIO(data)) as book:
         check_unpacked_size(
-            path, len(data), sum(part.file_size for part in book.infolist()), "Save it as CSV"
+            path, len(data), sum(part.file_size for part in book.infolist()), "save it as CSV"
         )
         parts = {name: book.read(name) for name in book.namelist() if not name.endswith((".jpeg", ".png"))}
     names = ["".join(name).encode() for size in (1, 2, 3) for name in product(ascii_uppercase, repeat=size)]

@@ -48,7 +48,7 @@ CATALOGUE = {
             Archive(f"{COCO}/zips/train2014.zip", "md5:0da8c0bd3d6becc4dcb32757491aca88", "images"),
         ),
         captions="karpathy/dataset_coco.json",
-        terms="COCO's annotations are CC BY 4.0, and its photographs keep their owners' terms.",
+        terms="COCO's annotations are licensed under CC BY 4.0, and each photograph has its owner's licence.",
     ),
     "flickr8k": PublicDataset(
         archives=(
@@ -57,11 +57,12 @@ CATALOGUE = {
             Archive(f"{FLICKR8K}/Flickr8k_Dataset.zip", "md5:f18a1e2920de5bd84dae7cf08ec78978", "images"),
         ),
         captions="karpathy/dataset_flickr8k.json",
-        terms="Flickr8k's photographs keep their owners' terms, most of them non-commercial.",
+        terms="Each photograph in Flickr8k has its owner's licence, and most of those are non-commercial.",
     ),
     "chair": PublicDataset(
         archives=(COCO_ANNOTATIONS, CHAIR_SYNONYMS),
         captions=None,
-        terms="COCO's annotations are CC BY 4.0, and the synonyms are those of Rohrbach et al. 2018.",
+        terms="COCO's annotations are licensed under CC BY 4.0, and the synonyms are from Rohrbach et al. "
+        "2018.",
     ),
 }

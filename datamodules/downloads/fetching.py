@@ -64,14 +64,14 @@ def _fetch_one(archive: Archive, url: str, folder: Path) -> None:
         urls={archive.name: url},
         retry_if_failed=RETRIES,
     )
-    mend = f"Try again, use --mirror, or put the file in {folder} yourself."
+    advice = f"Try again, use --mirror, or put the file in {folder} yourself."
     try:
         registry.fetch(archive.name, downloader=partial(_download, size=archive.size))
     except (_Refused, requests.RequestException) as error:
-        raise DataError(f"Could not fetch {url}: {error}\n{mend}") from error
+        raise DataError(f"Could not fetch {url}: {error}\n{advice}") from error
     except ValueError as error:
         raise DataError(
-            f"{url} does not have the checksum {archive.checksum}, so it was not kept. {mend}"
+            f"{url} does not have the checksum {archive.checksum}, so it was not kept. {advice}"
         ) from error
 
 
@@ -82,7 +82,7 @@ def _download(
     name = url.rpartition("/")[2]
     part = Path(registry.abspath, f"{name}.part")
     held = part.stat().st_size if part.exists() else 0
-    log.info("Fetching %s%s", url, f" from {held / MEGABYTE:,.0f} MB on" if held else "")
+    log.info("Fetching %s%s", url, f", resuming at {held / MEGABYTE:,.0f} MB" if held else "")
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={held}-"} if held else {})
     with requests.get(url, headers=headers, stream=True, timeout=60) as response:
         if response.status_code == 416:  # What is held is no shorter than the file, so start again.

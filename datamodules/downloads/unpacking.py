@@ -23,7 +23,8 @@ def unpack(archive: Path, folder: Path) -> None:
             needed, free = sum(member.file_size for member, _ in wanted), shutil.disk_usage(folder).free
             if needed > free:
                 raise DataError(
-                    f"{archive} unpacks to {needed / 1e9:.1f} GB; {folder} has {free / 1e9:.1f} GB free."
+                    f"{archive} unpacks to {needed / 1e9:.1f} GB, but {folder} has only {free / 1e9:.1f} GB "
+                    "free. Free some space, or name another folder."
                 )
             partial = folder / ".unpacking.partial"
             for member, target in track(wanted, f"Unpacking {archive.name}", len(wanted)):
@@ -32,7 +33,9 @@ def unpack(archive: Path, folder: Path) -> None:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 partial.replace(target)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise DataError(f"{archive} is not a whole zip file ({error}). Remove it and try again.") from error
+        raise DataError(
+            f"{archive} is not a complete zip file ({error}). Remove it and try again."
+        ) from error
 
 
 def copy_into(file: Path, folder: Path) -> None:
@@ -40,7 +43,7 @@ def copy_into(file: Path, folder: Path) -> None:
     content, target = file.read_bytes(), folder / file.name
     if target.exists() and target.read_bytes() != content:
         raise DataError(
-            f"{target} exists and is not the published one. Move it away, or name another folder."
+            f"{target} exists and differs from the downloaded file. Move it away, or name another folder."
         )
     with atomic_file(target) as copy:
         copy.write(content)
@@ -59,5 +62,7 @@ def _already_there(member: zipfile.ZipInfo, target: Path) -> bool:
     if not target.exists():
         return False
     if target.stat().st_size != member.file_size:
-        raise DataError(f"{target} exists and is not the archive's. Move it away, or name another folder.")
+        raise DataError(
+            f"{target} exists and differs from the file in the archive. Move it away, or name another folder."
+        )
     return True

@@ -13,7 +13,7 @@ from datamodules.limits import ALWAYS_UNPACKED_BYTES, MAX_EXPANSION, MAX_FILE_BY
 
 log = logging.getLogger(__name__)
 
-MEND = "save it as UTF-8, or name its encoding with --encoding"
+ENCODING_ADVICE = "save the file as UTF-8, or name its encoding with --encoding"
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
@@ -31,7 +31,9 @@ def read_bytes(path: Path) -> bytes:
         data = user_path(path).read_bytes()
         return _gunzipped(data, path) if data.startswith(b"\x1f\x8b") else data
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise DataError(f"{path} is not a whole gzip file ({error}). Fetch it again.") from error
+        raise DataError(
+            f"{path} is not a complete gzip file ({error}). Download or copy it again."
+        ) from error
     except OSError as error:
         raise DataError(f"{path}: {error.strerror}.") from error
 
@@ -39,7 +41,7 @@ def read_bytes(path: Path) -> bytes:
 def _gunzipped(data: bytes, path: Path) -> bytes:
     with gzip.open(io.BytesIO(data)) as stream:
         while stream.read(2**20):  # Measured before any of it is kept.
-            check_unpacked_size(path, len(data), stream.tell(), "Unpack it")
+            check_unpacked_size(path, len(data), stream.tell(), "unpack it first")
         stream.seek(0)
         return stream.read()
 
@@ -48,21 +50,21 @@ def check_unpacked_size(path: Path, packed: int, unpacked: int, remedy: str) -> 
     limit = min(max(MAX_EXPANSION * packed, ALWAYS_UNPACKED_BYTES), MAX_FILE_BYTES)
     if unpacked > limit:
         raise DataError(
-            f"{path} unpacks to over {limit // 10**6:,} MB, which is the limit for a file of its size. "
-            f"{remedy} if it is the right file."
+            f"{path} unpacks to over {limit // 10**6:,} MB, which is the limit for a compressed file of "
+            f"its size. If it is the right file, {remedy}."
         )
 
 
 def decode(data: bytes, path: Path, encoding: str | None = None) -> str:
     if not (name := encoding or _detected(data)):
-        raise DataError(f"{path} is not a text file. If it is one, {MEND}.")
+        raise DataError(f"{path} is not a text file. If it is one, {ENCODING_ADVICE}.")
     try:
         text = data.decode(name).removeprefix("\ufeff")
     except LookupError:
         raise DataError(f"--encoding {name} is not known. Try utf-8, cp1252, gb18030 or the like.") from None
     except UnicodeError as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise DataError(f"{path}, line {line}: not {name} text. Mend the line, {MEND}.") from None
+        raise DataError(f"{path}, line {line}: not {name} text. Fix the line, {ENCODING_ADVICE}.") from None
     is_ascii = len(text) == len(data) and text.isascii()  # Which chardet reports under a superset's name.
     if not (encoding or is_ascii or name.lower().startswith("utf-8")):
         words = dict.fromkeys(re.findall(r"\b[a-zA-Z]{0,12}[^\x00-\x7f]\w{0,12}", text)[:4])
@@ -71,7 +73,7 @@ def decode(data: bytes, path: Path, encoding: str | None = None) -> str:
             path,
             name,
             f" ({' '.join(words)})" * bool(words),
-            MEND,
+            ENCODING_ADVICE,
         )
     return re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text
 

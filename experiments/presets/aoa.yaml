@@ -1,5 +1,5 @@
 # AoANet (Huang et al. 2019). Published CIDEr: 129.8 after self-critical training.
-# [authors] comes from their code. The rest is FC's recipe, and [ours].
+# Values marked [authors] come from the authors' code. The rest are our choice, mostly inherited from fc.yaml.
 preset: fc
 method: aoa
 model:  # [authors]
@@ -20,7 +20,7 @@ sizes:
   paper:
     cross_entropy:
       label_smoothing: 0.2  # [authors]
-      scheduled_sampling: 0.2  # [authors] They rise to it in steps.
+      scheduled_sampling: 0.2  # [authors] Their code raises it to this value in steps.
       scheduled_sampling_epochs: 25
   small:
     aoa: {layers: 1, heads: 4}

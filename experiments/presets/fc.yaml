@@ -1,6 +1,6 @@
 # FC (Wu and Mooney 2019). Published CIDEr: 95.4 after cross-entropy, 104.0 after self-critical training.
-# Every preset of that paper builds on this recipe. The paper gives no sizes, optimiser, schedule or λ, so
-# whatever is not marked [paper] is [ours].
+# Every preset from that paper builds on this one. The paper gives no layer sizes, optimiser, schedule or loss
+# weight λ, so we chose every value that is not marked [paper].
 method: fc
 captions:
   min_count: 5  # [paper]

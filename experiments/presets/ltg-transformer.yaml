@@ -1,3 +1,3 @@
-# A Transformer with LTG's guiding vector added to each word. It is ours, and has no published score.
+# A Transformer with LTG's guiding vector added to each word embedding. No paper reports this combination.
 preset: transformer
 method: ltg-transformer

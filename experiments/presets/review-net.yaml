@@ -3,4 +3,4 @@ preset: soft-attention
 method: review-net
 review:
   steps: 8  # [authors]
-  shared: false  # [paper], though its footnote finds sharing usually better
+  shared: false  # [paper] A footnote in the paper says that sharing the weights is usually better.

@@ -1,3 +1,3 @@
-# A Transformer with Hidden State Guidance on each decoder layer's output. It is ours, and has no published score.
+# A Transformer with Hidden State Guidance on each decoder layer's output. No paper reports this combination.
 preset: transformer
 method: transformer-hsg

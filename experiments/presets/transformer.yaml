@@ -1,5 +1,6 @@
-# A Transformer (Vaswani et al. 2017) over the regions. ImageCaptioning.pytorch reports a CIDEr of 130.3 for one of
-# these sizes after self-critical training. The sizes are the paper's base model's, and the recipe is [ours].
+# A Transformer (Vaswani et al. 2017) over the image's regions, with the sizes of that paper's base model.
+# ImageCaptioning.pytorch reports a CIDEr of 130.3 for a model of this size after self-critical training.
+# The training settings are our choice.
 preset: fc
 method: transformer
 model:
@@ -10,10 +11,10 @@ transformer:
   decoder_layers: 6
   heads: 8
   feedforward: 2048
-hsg:  # Read only by transformer-hsg. Untuned.
+hsg:  # Only transformer-hsg uses these values, which have not been tuned.
   cross_entropy_weight: 1.0e-3
   self_critical_weight: 1.0e-5
-attributes:  # Read only by ltg-transformer, and as for the LTG presets.
+attributes:  # Only ltg-transformer uses this stage. The settings are those of the other LTG presets.
   restval: false
   learning_rate: 1.0e-3
   batch_size: 64

@@ -1,7 +1,7 @@
-# Up-Down with both papers' guidance. Neither paper reports it.
+# Up-Down with both LTG's guide and HSG's teacher. Neither paper reports this combination.
 preset: updown-hsg
 method: updown-ltg-hsg
-attributes:  # as for the LTG presets
+attributes:  # The same settings as in the LTG presets.
   restval: false
   learning_rate: 1.0e-3
   batch_size: 64

@@ -1,4 +1,5 @@
-# Up-Down (Anderson et al. 2018) as reported by Wu and Mooney 2019. Published CIDEr: 113.1, then 120.7.
+# Up-Down (Anderson et al. 2018) as reported by Wu and Mooney 2019.
+# Published CIDEr: 113.1 after cross-entropy, 120.7 after self-critical training.
 preset: fc
 method: updown
 model:  # [ours]
@@ -7,6 +8,6 @@ model:  # [ours]
   attention: 512
 sizes:
   small: &wide
-    hsg:  # Read only by the HSG presets that build on this one.
-      self_critical_weight: 1.0e-4  # [ours] With two wide layers, FC's value cuts the captions short.
+    hsg:  # Only the HSG presets that build on this one use this value.
+      self_critical_weight: 1.0e-4  # [ours] With two wide LSTM layers, the value in fc.yaml makes captions too short.
   paper: *wide

@@ -15,19 +15,25 @@ log = logging.getLogger(__name__)
 
 def clean(
     folders: Annotated[
-        list[Path], typer.Argument(metavar="FOLDER...", help="A run, several runs, or a folder of runs.")
+        list[Path],
+        typer.Argument(
+            metavar="FOLDER...", help="One or more run folders, or a folder of runs such as a study's."
+        ),
     ],
-    yes: Annotated[bool, typer.Option("--yes", help="Delete the files, and not only list them.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Write only JSON to standard output.")] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Delete the files. Without it, they are only listed.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the list of files as JSON.")] = False,
 ) -> None:
     """List the files that finished runs no longer need, and delete them with --yes.
 
+    These are the checkpoints for resuming, and offline W&B runs that have been uploaded.
     A cleaned run keeps its best checkpoints, but its stages cannot be given more epochs.
     """
     if not (runs := find_runs(folders, follow_links=False)):
         raise ExperimentError(
-            f"There are no runs in {', '.join(map(str, folders))}. "
-            "Give the out= of `guidecap train` or `study`."
+            f"There are no runs in {', '.join(map(str, folders))}. Name the folder that you gave as out= to "
+            "`guidecap train` or `study`."
         )
     cleanings = plan_cleaning(runs)
     refused = [each for each in cleanings if yes and each.files and not _deleted(each)]
@@ -45,7 +51,7 @@ def _deleted(cleaning: Cleaning) -> bool:
     try:
         cleaning.delete()
     except (ExperimentError, DataError, OSError) as error:
-        log.warning("%s is not cleaned: %s", cleaning.folder.path, error)
+        log.warning("%s was not cleaned: %s", cleaning.folder.path, error)
         return False
     return True
 
@@ -61,5 +67,7 @@ def _text(files: dict[str, int], skipped: dict[str, str], deleted: bool) -> str:
     elif deleted:
         lines.append(f"Deleted {total}.")
     else:
-        lines.append(f"Add --yes to delete {total}. These runs' stages can then not be given more epochs.")
+        lines.append(
+            f"Add --yes to delete {total}. After that, these runs' stages cannot be given more epochs."
+        )
     return "\n".join(lines)

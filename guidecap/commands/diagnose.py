@@ -9,13 +9,22 @@ from guidecap.commands.options import search as options
 
 
 def diagnose(
-    run: Annotated[Path, typer.Argument(help="A run folder or checkpoint.")],
+    run: Annotated[Path, typer.Argument(help="The run folder or checkpoint to diagnose.")],
     stage: options.Stage = None,
-    data: Annotated[Path | None, typer.Option(help="The run's dataset, if it has moved.")] = None,
-    images: Annotated[int, typer.Option(min=2, help="At most this many of each split.")] = 1000,
-    as_json: Annotated[bool, typer.Option("--json", help="Print only JSON, with every figure.")] = False,
+    data: Annotated[
+        Path | None, typer.Option(help="The folder of the run's dataset, if it has moved.")
+    ] = None,
+    images: Annotated[
+        int, typer.Option(min=2, help="The most images to read from each of the train and val splits.")
+    ] = 1000,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON with every measurement, instead of sentences.")
+    ] = False,
 ) -> None:
-    """Say whether a run's guide knows more than its decoder, and whether the decoder takes it."""
+    """Measure whether a run's guide or teacher is informative, and whether the decoder uses it.
+
+    It prints its findings and writes no files. It never reads the test split.
+    """
     from guidecap.evaluation import diagnosis
     from guidecap.evaluation.loading import load_model
 
@@ -24,10 +33,10 @@ def diagnose(
     if as_json:
         print(json.dumps(diagnosis.as_json(model, found), indent=2))
         return
-    print(f"{run}: {model.config.method} after {model.header.stage}, on validation")
+    print(f"{run}: {model.config.method} after the {model.header.stage} stage, on the val split")
     for name, each in found.items():
         print(f"\n{name}")
         for finding in each.findings:
             print(textwrap.fill(finding, 100, initial_indent="  - ", subsequent_indent="    "))
     if len(found) == 1:
-        print("\nThis method has no guide to check.")
+        print("\nThis method has no guide or teacher to check.")

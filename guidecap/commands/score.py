@@ -20,23 +20,33 @@ from guidecap.commands.options.metrics import Images, Metrics
 
 def score(
     predictions: Annotated[
-        Path, typer.Argument(help="A COCO results file, or any caption file with one for each image.")
+        Path,
+        typer.Argument(
+            help="The captions to score: a COCO results file, or any caption file with one caption for each "
+            "image."
+        ),
     ],
     references: Annotated[
         list[Path] | None,
         typer.Option(
             metavar="FILE|DATASET",
-            help="A prepared dataset, or caption files that `prepare` reads. Repeatable.",
+            help="The reference captions: a dataset, or a caption file in any format that `prepare` reads. "
+            "Repeatable.",
         ),
     ] = None,
     split: Annotated[
-        str | None, typer.Option(help="Insist that the predictions are for this split of the references.")
+        str | None,
+        typer.Option(
+            help="Require the predicted images to be in this split of the references. By default, the split "
+            "is found from their ids."
+        ),
     ] = None,
     training_captions: Annotated[
         list[Path] | None,
         typer.Option(
             metavar="FILE",
-            help="For the share of copied captions. By default, the references' training split. Repeatable.",
+            help="Training captions, used to count the predictions that copy one. By default, the training "
+            "split of the references. Repeatable.",
         ),
     ] = None,
     metrics: Metrics = "bleu,meteor,rouge,cider",
@@ -47,9 +57,14 @@ def score(
     prediction_image_field: PredictionImageField = None,
     prediction_field: PredictionField = None,
     encoding: Encoding = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the scores as JSON, on pycocoevalcap's scale and not ×100.")
+    ] = False,
 ) -> None:
-    """Score a file of captions against references."""
+    """Score a file of captions, from any system, against reference captions.
+
+    It prints a table of the scores, multiplied by 100.
+    """
     from caption_metrics.catalogue import load_metrics
     from caption_metrics.scoring import Scores
     from caption_metrics.tables import print_scores

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from guidecap.commands.options.cost import TimeSteps
+from guidecap.config.built_in import STUDIES
 from guidecap.errors import ExperimentError
 
 log = logging.getLogger(__name__)
@@ -14,39 +15,66 @@ def study(
     name: Annotated[
         str,
         typer.Argument(
-            help="ltg-table1 to ltg-table5, hsg-table1, flickr8k, flickr8k-decoders, flickr8k-siglip, "
-            "flickr8k-best, flickr8k-dinov2, paper-size, your own YAML file, or presets such as fc,fc-hsg."
+            help="The study to run: the name of a built-in study, your own YAML file, or a list of presets "
+            "such as fc,fc-hsg."
         ),
     ],
     settings: Annotated[
         list[str] | None,
         typer.Argument(
-            help="data=DATASET out=FOLDER, then seeds=0,1,2, split=val, records=FOLDER or any key of "
-            "`train`. key=a,b,c gives a row for each value, scored on val unless you give split=test."
+            help="data=DATASET and out=FOLDER, then optionally seeds=0,1,2, split=val, records=FOLDER "
+            "(where to keep each run's scores) or any config key of `train`. key=a,b,c adds a row for each "
+            "value, and such a grid is scored on the val split unless you give split=test."
         ),
     ] = None,
     tables_only: Annotated[
-        bool, typer.Option("--tables-only", help="Train nothing: write the tables from what has finished.")
+        bool,
+        typer.Option(
+            "--tables-only", help="Train nothing, and write the tables from the runs that have finished."
+        ),
     ] = False,
     jobs: Annotated[
-        int | None, typer.Option(min=1, help="Runs to train at once on each GPU, or on a CPU's cores.")
+        int | None,
+        typer.Option(
+            min=1, help="The number of runs to train at once on each GPU, or on the CPU if there is no GPU."
+        ),
     ] = None,
     metrics: Annotated[
-        str | None, typer.Option(metavar="LIST", help="As in `evaluate`, in place of the study's own scores.")
+        str | None,
+        typer.Option(
+            metavar="LIST",
+            help="The metrics to report instead of the study's own, written as for `evaluate`.",
+        ),
     ] = None,
     rows: Annotated[
-        str | None, typer.Option(metavar="LIST", help="Only these rows of the table, such as 1,3.")
+        str | None,
+        typer.Option(metavar="LIST", help="Train and report only these rows of the table, such as 1,3."),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the cost of the work that remains. Write nothing.")
+        bool,
+        typer.Option(
+            "--dry-run",
+            help="Print an estimate of the steps, disk and memory that the remaining runs need, and write "
+            "nothing.",
+        ),
     ] = False,
     time_steps: TimeSteps = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print a dry run's figures as JSON.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="With --dry-run, print the estimate as JSON.")
+    ] = False,
 ) -> None:
-    """Train and score presets × settings × seeds, and write the table. The same command resumes."""
+    """Train and score several presets, settings and seeds, and write a table of the results.
+
+    The runs go in the out= folder, with the table as NAME.md, NAME.tex and NAME.csv.
+    If the study is interrupted, run the same command again to resume it.
+
+    Built-in studies: {studies}.
+    """
     dry_run = dry_run or time_steps
     if as_json and not dry_run:
-        raise ExperimentError("--json is for --dry-run. A study writes its scores to a CSV file in out=.")
+        raise ExperimentError(
+            "--json works only with --dry-run. A study writes its scores to a CSV file in its out= folder."
+        )
 
     from callbacks.preemption import Interrupted
     from datamodules.problems import counted
@@ -73,7 +101,7 @@ def study(
     try:
         failed = [] if tables_only else run_jobs(plan, to_do, jobs)
     except Interrupted as stop:
-        log.info("Stopped by %s. The same command resumes the study.", stop)
+        log.info("Stopped by %s. Run the same command again to resume the study.", stop)
         raise typer.Exit(stop.exit_status) from stop
     results = collect_results(plan)
     print(write_tables(plan, results), end="")
@@ -86,3 +114,8 @@ def study(
         raise ExperimentError(
             f"The table is incomplete. {'Failed' if failed else 'Unfinished'}: {'; '.join(lacking)}."
         )
+
+
+study.__doc__ = (study.__doc__ or "").format(
+    studies=", ".join(sorted(path.stem for path in STUDIES.glob("*.yaml")))
+)

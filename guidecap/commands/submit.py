@@ -23,7 +23,9 @@ CONTEXT_SETTINGS = {"allow_interspersed_args": False}
 
 
 def _cluster(help: str, *names: str, **options: Any) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel="Cluster (a profile can hold these)", **options)
+    return typer.Option(
+        *names, help=help, rich_help_panel="Cluster options (a profile can store these)", **options
+    )
 
 
 def submit(
@@ -31,49 +33,87 @@ def submit(
     command: Annotated[
         list[str] | None,
         typer.Argument(
-            help="train, study, prepare or evaluate, with its own arguments. Or agent and a W&B sweep."
+            help="The command to submit, followed by its own arguments: train, study, prepare or evaluate. "
+            "For a W&B sweep, write agent ENTITY/PROJECT/ID."
         ),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the cost and the scripts, and submit nothing.")
+        bool,
+        typer.Option("--dry-run", help="Print the estimated cost and the job scripts, and submit nothing."),
     ] = False,
     time_steps: TimeSteps = False,
     after: Annotated[
-        list[int] | None, typer.Option(help="Start once this job has succeeded. Repeatable.")
+        list[int] | None,
+        typer.Option(help="Start only after the SLURM job with this id has succeeded. Repeatable."),
     ] = None,
-    shards: Annotated[int, typer.Option(help="For prepare: the size of its job array.", min=1)] = 1,
-    trials: Annotated[int, typer.Option(help="For agent: how many trials to run.", min=1, max=10_000)] = 1,
+    shards: Annotated[
+        int, typer.Option(help="With prepare: split the work into a job array of this many tasks.", min=1)
+    ] = 1,
+    trials: Annotated[
+        int, typer.Option(help="With agent: the number of sweep trials to run.", min=1, max=10_000)
+    ] = 1,
     runs_per_gpu: Annotated[
-        int | None, typer.Option(help="For study and agent: runs that share each of a job's GPUs.", min=1)
+        int | None,
+        typer.Option(
+            help="With study or agent: the number of runs to train at once on each of a job's GPUs.", min=1
+        ),
     ] = None,
     profile: Annotated[
-        str | None, typer.Option(help="A saved profile, or a YAML file.", show_default="default, if saved")
+        str | None,
+        typer.Option(
+            help="Read the cluster options from this saved profile or YAML file.",
+            show_default="the profile named default, if there is one",
+        ),
     ] = None,
     save_profile: Annotated[
-        str | None, typer.Option(help="Save the cluster options under this name.")
+        str | None, typer.Option(help="Save the cluster options as a profile with this name.")
     ] = None,
-    nodes: Annotated[int | None, _cluster("Nodes for each run.", show_default="1")] = None,
-    gpus: Annotated[int | None, _cluster("GPUs on each node, each with one task.", show_default="1")] = None,
-    gpu_type: Annotated[str | None, _cluster("The GPU's name in SLURM, such as a100.")] = None,
-    tasks: Annotated[int | None, _cluster("Tasks on each node, with --gpus 0.", show_default="1")] = None,
-    cpus: Annotated[int | None, _cluster("CPUs for each task.", show_default="6")] = None,
-    memory: Annotated[str | None, _cluster("Memory on each node, such as 64G.", "--memory", "--mem")] = None,
-    time: Annotated[str | None, _cluster("The limit for one turn, such as 12:00:00.")] = None,
-    partition: Annotated[str | None, _cluster("SLURM's partition.")] = None,
+    nodes: Annotated[int | None, _cluster("The number of nodes for each run.", show_default="1")] = None,
+    gpus: Annotated[
+        int | None,
+        _cluster("The number of GPUs on each node. Each GPU gets one SLURM task.", show_default="1"),
+    ] = None,
+    gpu_type: Annotated[str | None, _cluster("The type of GPU, as SLURM names it, such as a100.")] = None,
+    tasks: Annotated[
+        int | None, _cluster("With --gpus 0: the number of SLURM tasks on each node.", show_default="1")
+    ] = None,
+    cpus: Annotated[int | None, _cluster("The number of CPUs for each task.", show_default="6")] = None,
+    memory: Annotated[
+        str | None, _cluster("The memory to request on each node, such as 64G.", "--memory", "--mem")
+    ] = None,
+    time: Annotated[
+        str | None,
+        _cluster(
+            "The job's time limit, such as 12:00:00. A job that needs longer saves and requeues itself."
+        ),
+    ] = None,
+    partition: Annotated[str | None, _cluster("The SLURM partition to submit to.")] = None,
     cpu_partition: Annotated[str | None, _cluster("The partition for jobs that need no GPU.")] = None,
-    account: Annotated[str | None, _cluster("SLURM's account.")] = None,
+    account: Annotated[str | None, _cluster("The SLURM account to charge.")] = None,
     directives: Annotated[
-        list[str] | None, _cluster("Another #SBATCH line: --directive=--qos=long. Repeatable.", "--directive")
+        list[str] | None,
+        _cluster("An extra #SBATCH line, as in --directive=--qos=long. Repeatable.", "--directive"),
     ] = None,
-    setup: Annotated[list[str] | None, _cluster("A shell line to run first. Repeatable.")] = None,
-    image: Annotated[str | None, _cluster("An Apptainer image to run in.")] = None,
+    setup: Annotated[
+        list[str] | None,
+        _cluster("A shell command to run at the start of the job, such as 'module load java'. Repeatable."),
+    ] = None,
+    image: Annotated[str | None, _cluster("Run the job inside this Apptainer image.")] = None,
     warning: Annotated[
-        int | None, _cluster("Save and requeue this many seconds before the limit.", show_default="300")
+        int | None, _cluster("Save and requeue this many seconds before the time limit.", show_default="300")
     ] = None,
-    max_requeues: Annotated[int | None, _cluster("Stop after this many.", show_default="100")] = None,
-    max_running: Annotated[int | None, _cluster("Tasks of each job array that may run at once.")] = None,
+    max_requeues: Annotated[
+        int | None, _cluster("The most times that a job may requeue itself.", show_default="100")
+    ] = None,
+    max_running: Annotated[
+        int | None, _cluster("The most tasks of each job array that may run at once.")
+    ] = None,
 ) -> None:
-    """Run a command as SLURM jobs that save, requeue and carry on. Prints the last job's number."""
+    """Submit a guidecap command to SLURM, as jobs that resume after a time limit or preemption.
+
+    Put submit's own options before the command. It prints the id of the last job, for --after.
+    Each job's script is saved beside its log, whose path is shown when the job is submitted.
+    """
     from guidecap.slurm import resources as cluster
 
     dry_run = dry_run or time_steps
@@ -109,7 +149,10 @@ def _find_image(image: str) -> str:
     if "://" in image:  # Apptainer pulls it.
         return image
     if not (path := user_path(image).absolute()).exists():
-        raise ExperimentError(f"--image {path}: there is no such file. See docs/how-to/cluster.md.")
+        raise ExperimentError(
+            f"--image {path}: there is no such file. Build the image from a clone of guidecap with "
+            "`apptainer build guidecap.sif docker/guidecap.def`."
+        )
     return str(path)
 
 
@@ -129,15 +172,19 @@ def _jobs(
         )
     name, given = command[0], {} if command[0] == "agent" else _parse(context, command)
     if trials > 1 and name != "agent":
-        raise ExperimentError("--trials is for agent.")
+        raise ExperimentError("--trials works only with `submit agent`.")
     if runs_per_gpu and (name not in ("study", "agent") or resources.nodes > 1):
-        raise ExperimentError("--runs-per-gpu is for study and agent, with one node for each job.")
+        raise ExperimentError(
+            "--runs-per-gpu works only with `submit study` and `submit agent`, and only with --nodes 1."
+        )
     if shards > 1 and (name != "prepare" or given["shard"]):
-        raise ExperimentError("--shards is for prepare, and takes the place of its --shard.")
+        raise ExperimentError(
+            "--shards works only with `submit prepare`, and cannot be combined with its --shard."
+        )
     if (timed := context.params["time_steps"]) and name not in ("train", "study"):
-        raise ExperimentError("--time-steps is for train and study.")
+        raise ExperimentError("--time-steps works only with `submit train` and `submit study`.")
     if name == "study" and given["as_json"]:
-        raise ExperimentError("--json is for `guidecap study --dry-run`, without submit.")
+        raise ExperimentError("--json works only with `guidecap study --dry-run`, and not under submit.")
 
     from guidecap.slurm import jobs
     from guidecap.slurm.cost import Budget, Submission

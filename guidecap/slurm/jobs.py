@@ -101,7 +101,8 @@ def agent_jobs(arguments: list[str], resources: Resources, trials: int, runs_per
     """An agent for each trial, because one that went on to another would begin it at the time limit."""
     if len(arguments) != 2 or not re.fullmatch(r"[^-/][^/]*/[^/]+/[\w-]+", sweep := arguments[-1]):
         raise ExperimentError(
-            "agent takes only what `wandb sweep` printed: guidecap submit --trials 20 agent ENTITY/PROJECT/ID"
+            "agent takes one argument, the sweep id that `wandb sweep` printed, as in: guidecap submit "
+            "--trials 20 agent ENTITY/PROJECT/ID"
         )
     name = f"sweep-{sweep.rpartition('/')[2]}"
     tasks = [Task(f"trial {number}", ["agent", "--count", "1", sweep]) for number in range(trials)]
@@ -167,9 +168,9 @@ class _Checker:
             gpus = self.resources.gpus * self.resources.nodes
             if gpus > 1 and options.batch_size < IMAGES_THAT_BUSY_A_GPU * gpus:
                 log.warning(
-                    "A batch of %d over %d GPUs leaves each %.3g images, and under %d a GPU mostly waits. "
-                    "Use fewer GPUs, put a study's runs side by side with --runs-per-gpu, or raise "
-                    "batch_size, which changes the recipe.",
+                    "A batch of %d images over %d GPUs gives each GPU %.3g images, and a GPU with fewer "
+                    "than %d is mostly idle. Use fewer GPUs, put several of a study's runs on each GPU with "
+                    "--runs-per-gpu, or raise batch_size, which changes the results.",
                     *(options.batch_size, gpus, options.batch_size / gpus, IMAGES_THAT_BUSY_A_GPU),
                 )
 

@@ -75,7 +75,7 @@ def _live_jobs(names: set[str]) -> set[tuple[str, ...]]:
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         raise ExperimentError(
-            f"squeue could not say which runs are queued already:\n{done.stderr.strip()}\n"
+            f"squeue failed, so guidecap cannot tell which runs are already queued:\n{done.stderr.strip()}\n"
             "Nothing was submitted. Run the command again when SLURM answers."
         )
     # A job that was cancelled is COMPLETING while it saves, and will train no further.

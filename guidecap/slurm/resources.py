@@ -56,13 +56,19 @@ class Resources:
                 raise ExperimentError(f"{_flag(name)} must be at least {least}, not {value}.")
         for name in ("gpu_type", "partition", "cpu_partition", "account"):
             if (value := getattr(self, name)) and not re.fullmatch(r"[\w.,@+:-]+", value):
-                raise ExperimentError(f"{_flag(name)} {value!r} is not a name that SLURM knows.")
+                raise ExperimentError(
+                    f"{_flag(name)} {value!r} is not a valid SLURM name. Use only letters, digits and _.,@+:-"
+                )
         if self.memory and not re.fullmatch(r"\d+([KMGT]B?)?", self.memory, re.IGNORECASE):
-            raise ExperimentError(f"--memory {self.memory!r} should be a whole amount, such as 64G.")
+            raise ExperimentError(
+                f"--memory {self.memory!r} should be a whole number and a unit, such as 64G."
+            )
         if self.gpus and self.tasks not in (None, self.gpus):
             raise ExperimentError("Each GPU gets one task. Leave --tasks out, or use it with --gpus 0.")
         if self.time and _seconds(self.time) <= self.warning_seconds:
-            raise ExperimentError(f"--warning {self.warning_seconds} leaves nothing of --time {self.time}.")
+            raise ExperimentError(
+                f"--warning {self.warning_seconds} (seconds) must be shorter than --time {self.time}."
+            )
         for directive in self.directives:
             _check_directive(directive)
 
@@ -86,7 +92,9 @@ def with_profile(profile: str | None, given: dict[str, Any]) -> dict[str, Any]:
     path = profile_path(profile or DEFAULT_PROFILE)
     if profile and not path.is_file():
         saved = ", ".join(sorted(each.stem for each in _profiles().glob("*.yaml"))) or "none"
-        raise ExperimentError(f"There is no profile {path}. Save one with --save-profile. Saved: {saved}.")
+        raise ExperimentError(
+            f"There is no profile {path}. Save one with --save-profile. Saved profiles: {saved}."
+        )
     values = _read(path) if path.is_file() else {}
     added = {name: list(dict.fromkeys(values.get(name, []) + given[name])) for name in LISTS if name in given}
     return values | given | added
@@ -143,7 +151,7 @@ def _check_directive(directive: str) -> None:
         words = []
     if not (words and words[0].startswith("-") and directive.isprintable()):
         raise ExperimentError(
-            f"--directive {directive!r} should be one line of sbatch's, such as --qos=long."
+            f"--directive {directive!r} should be an sbatch option on one line, such as --qos=long."
         )
     for word in words:
         name = word.partition("=")[0] if word.startswith("--") else word[:2]

@@ -84,7 +84,7 @@ def _log_pattern(job: SlurmJob) -> str:
     folder = str(job.logs)
     if re.search(r"[\\\n\r]", folder):
         raise ExperimentError(
-            f"SLURM cannot write a log in {folder!r}. Choose a name without \\ or a new line."
+            f"SLURM cannot write a log in {folder!r}. Choose a path with no backslash or line break."
         )
     pattern = f"{folder.replace('%', '%%')}/{file_stem(job)}-{'%A_%a' if job.is_array else '%j'}.log"
     return pattern if re.fullmatch(r"[\w/.%+-]+", pattern) else '"' + pattern.replace('"', '\\"') + '"'

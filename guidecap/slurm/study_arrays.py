@@ -47,7 +47,7 @@ class StudyArrays:
         self.earlier = list(dict.fromkeys(number.partition("_")[0] for number in queued.values()))
         if queued:
             log.info(
-                "Already queued, and not submitted again: %s, in job %s.",
+                "Skipping %s already queued in job %s.",
                 *(counted(len({job.out for job in queued}), "run"), ", ".join(self.earlier)),
             )
 

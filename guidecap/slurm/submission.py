@@ -48,7 +48,7 @@ def submit_jobs(jobs: Sequence[SlurmJob], after: Sequence[int]) -> list[str]:
     """Submits all of them or none, and returns their numbers."""
     if jobs and not shutil.which("sbatch"):
         raise ExperimentError(
-            "There is no sbatch here. Submit on a login node, or see the script with --dry-run."
+            "sbatch is not on the PATH. Submit from a login node, or print the script with --dry-run."
         )
     numbers: dict[str, str] = {}
     try:
@@ -65,7 +65,10 @@ def submit_jobs(jobs: Sequence[SlurmJob], after: Sequence[int]) -> list[str]:
             log.info("Submitted %s as job %s%s. Log: %s%s", job.name, number, tasks, stem, logs)
     except BaseException:
         if numbers:
-            log.info("Cancelling job %s, so that no half of a study runs.", ", ".join(numbers.values()))
+            log.info(
+                "Cancelling job %s, because the remaining jobs could not be submitted.",
+                ", ".join(numbers.values()),
+            )
             with suppress(OSError):
                 subprocess.run(["scancel", *numbers.values()])
         raise
@@ -93,7 +96,10 @@ def _outranking_variables(script: str) -> set[str]:
 def _sbatch(job: SlurmJob, script: str) -> str:
     inherited = ("SLURM_", "SRUN_") if "SLURM_JOB_ID" in os.environ else ()
     if outranking := sorted(_outranking_variables(script) & os.environ.keys()):
-        log.warning("Ignoring %s: submit's options and profile decide.", ", ".join(outranking))
+        log.warning(
+            "Ignoring %s in the environment, which would override submit's options and profile.",
+            ", ".join(outranking),
+        )
     environment = {
         name: value
         for name, value in os.environ.items()
@@ -107,9 +113,13 @@ def _sbatch(job: SlurmJob, script: str) -> str:
     if done.returncode or not numbers:
         answer = (done.stderr or done.stdout).strip()
         hint = (
-            "" if job.resources.gpus else " This job asks for no GPU: --cpu-partition can send it elsewhere."
+            ""
+            if job.resources.gpus
+            else " This job needs no GPU, so you may have to name a partition for it with --cpu-partition."
         )
-        raise ExperimentError(f"SLURM did not take {job.name}:\n{answer}\n--dry-run shows the script.{hint}")
+        raise ExperimentError(
+            f"SLURM rejected the job {job.name}:\n{answer}\nAdd --dry-run to see its script.{hint}"
+        )
     if done.stderr.strip():
         log.info("%s", done.stderr.strip())
     return numbers[-1]

@@ -49,6 +49,6 @@ def shares_across_seeds(study: Study) -> bool:
     if len(found) > 1:
         raise ExperimentError(
             f"{found[True]} shares its early stages with other seeds and {found[False]} does not, so they "
-            "cannot be in one table. Give another out= or records=."
+            "cannot be in one table. Choose another out= or records=."
         )
     return True in found

@@ -109,11 +109,13 @@ def read_study(name: str, given: CommandLine | None = None) -> tuple[str, StudyF
     for key, values in grid.items():
         distinct = [repr(checked({key: value}, str(path)).get(key)) for value in values]
         if not distinct or len(set(distinct)) < len(distinct):
-            raise ExperimentError(f"The grid of {key} has {'a value twice' if distinct else 'no values'}.")
+            raise ExperimentError(
+                f"The grid has {'the same value twice' if distinct else 'no values'} for {key}."
+            )
     usual = "val" if any(values[1:] for values in grid.values()) else "test"
     split = given.own.get("split", study.split or usual)
     if split not in ("val", "test") or (study.beam is not None and study.beam < 1):
-        raise ExperimentError(f"{path}: split must be val or test, and beam at least 1.")
+        raise ExperimentError(f"{path}: split must be val or test, and beam must be at least 1.")
     if not isinstance(unseen := literal(given.own.get("unseen_only", str(study.unseen_only))), bool):
         raise ExperimentError(f"unseen_only must be true or false, not {unseen!r}.")
     study.unseen_only = unseen
@@ -167,8 +169,8 @@ def _check_controls(rows: list[Row], path: Path) -> None:
         for control in row.against:
             if names[control] != 1 or control == row.name:
                 raise ExperimentError(
-                    f"{path}: {row.name} is against {control!r}, which must name one other row."
-                    + ("" if control in names else nearest(control, names))
+                    f"{path}: the row {row.name} has `against: {control}`, which must name exactly one "
+                    "other row." + ("" if control in names else nearest(control, names))
                 )
 
 

@@ -55,8 +55,8 @@ def crossed(file: StudyFile, configs: Configs) -> list[tuple[Row, Config]]:
             at_points[place].append(made[place, name][0])
     for key in file.grid.keys() - used:
         raise ExperimentError(
-            f"The grid of {key} would change nothing: each row sets it itself, or does not use it. "
-            "Leave it out, or add a preset that uses it."
+            f"Varying {key} would change nothing, because every row either sets that key itself or does not "
+            "use it. Leave it out of the grid, or add a preset that uses it."
         )
     by_name = {row.name: rows for row, rows in zip(file.rows, at_points, strict=True)}
     for row, rows in zip(file.rows, at_points, strict=True):
@@ -85,5 +85,6 @@ def _check_not_overridden(keys: list[str], config: Config, file: StudyFile) -> N
         stronger |= dict.fromkeys(lengths, f"trainer.max_steps={trainer.max_steps}")
     for key in (key for key in keys if key in stronger):
         raise ExperimentError(
-            f"{stronger[key]} overrides {key}, so a row would not be what its name says. Leave one out."
+            f"{stronger[key]} overrides {key}, so a row would be labelled with a value that it does not "
+            "use. Leave one of the two out."
         )

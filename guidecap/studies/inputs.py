@@ -44,13 +44,15 @@ class Inputs:
         is_old, manifest = "digest" not in record.dataset, self._data.manifest
         if is_old and manifest.extractor and manifest.format_version > 1:  # It was prepared since.
             return (
-                f"\n  the dataset: the record is too old to say whether it had the pictures of {self._path}"
-                "\n  (--tables-only reads it if data= is left out)"
+                "\n  the dataset: the record is too old to show whether it was made from the images in "
+                f"{self._path}\n  (to use the record anyway, add --tables-only and leave out data=)"
             )
         if record.dataset not in (self._as_before if is_old else [self.dataset]):
-            return f"\n  the dataset: {self._path} has other pictures, captions, splits or features"
+            return f"\n  the dataset: {self._path} has different images, captions, splits or features"
         if is_old and record.signature["references"] != self._references:
-            return "\n  the references: their accents and marks were read in another way"
+            return (
+                "\n  the references: an earlier guidecap read their accents and combining marks differently"
+            )
         return ""
 
     def check_run(self, folder: RunFolder, config: Config, stage: str, settings: Flat) -> None:
@@ -74,8 +76,8 @@ class Inputs:
         found = "".join(f"\n  {key}: {closed[key]} there, {settings[key]} here" for key in shorter)
         if found := found + self._edited(used, config):
             raise ExperimentError(
-                f"{folder.path} is not the run that this study would train now:{found}\n"
-                "Go back to what it was trained with, or give another out= and records=."
+                f"{folder.path} differs from the run that this study would train now:{found}\nRestore what "
+                "it was trained with, or choose another out= and records=."
             )
 
     def _edited(self, digests: dict[str, str], config: Config) -> str:
@@ -120,6 +122,6 @@ def check_alike(records: Iterable[ResultRecord]) -> None:
         for name, content in (named | {("data", " ".join(record.dataset)): record.dataset}).items():
             if seen.setdefault(name, content) != content:
                 raise ExperimentError(
-                    f"The study's results were made from different versions of {name[0]}=, so they cannot be "
-                    "in one table. Give another out= and records=."
+                    f"The study's results were made from different versions of {name[0]}=, so they cannot "
+                    "be in one table. Choose another out= and records=."
                 )

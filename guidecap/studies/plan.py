@@ -54,13 +54,18 @@ def plan_study(
             "data= or out= is missing. Write `guidecap study NAME data=DATASET out=FOLDER`."
         )
     if (found := PLACEHOLDER.search(str(out))) and not out.exists():
-        raise ExperimentError(f"out= has {found[0]}, but a study names its own runs. Give a plain folder.")
+        raise ExperimentError(
+            f"out= has the placeholder {found[0]}, but a study names its own runs. Give a plain folder."
+        )
     if records and records.is_file():
         raise ExperimentError(f"records={records} is a file. Name a folder.")
     asked = given.seeds or ([common["seed"]] if "seed" in common else None)
     for row in file.rows:
         if {"data", "out", "seed", "until"} & {*row.settings, *file.grid} or "until" in common:
-            raise ExperimentError(f"{name}: a study sets data, out, seed and until for its runs itself.")
+            raise ExperimentError(
+                f"{name}: a study sets data, out, seed and until for each run, so its rows and grid cannot "
+                "set them. Put data=, out= and seeds= on the command line, and leave out until=."
+            )
         row.seeds = asked or (file.seeds if row.seeds is None else row.seeds)
         if not row.seeds or len(set(row.seeds)) < len(row.seeds):
             raise ExperimentError(f"The seeds must be one or more different numbers, not {row.seeds}.")
@@ -83,7 +88,9 @@ def _chosen(rows: list[tuple[Row, Config]], only: str | None) -> list[tuple[Row,
     numbered, wanted = {str(number): row for number, row in enumerate(rows, 1)}, only.split(",")
     if not numbered.keys() >= set(wanted):
         known = listed([f"{number}  {row.name}" for number, (row, _) in numbered.items()])
-        raise ExperimentError(f"--rows {only} should list the numbers of rows, as in --rows 1,2:\n{known}")
+        raise ExperimentError(
+            f"--rows {only} should list row numbers, as in --rows 1,2. The rows are:\n{known}"
+        )
     kept = [row for number, row in numbered.items() if number in wanted]
     names = {row.name for row, _ in kept}
     return [
@@ -155,8 +162,8 @@ class _Planner:
             job.needs, job.turn = needs, turn
         elif Path(job.train[1]).resolve() != Path(row.preset).resolve():
             raise ExperimentError(
-                f"{self.study.name}: {job.train[1]} and {row.preset} would share the folder {out}. "
-                "Rename a file."
+                f"{self.study.name}: {job.train[1]} and {row.preset} would share the folder {out}. Rename "
+                "one of the two files."
             )
         evaluation = ["evaluate", str(out), "--split", file.split, "--metrics", ",".join(file.metrics)]
         evaluation += ["--stage", row.stage] if row.stage else []

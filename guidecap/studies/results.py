@@ -59,12 +59,16 @@ def check_scorable(study: Study) -> None:
         metric.check()
         if metric.needs_pictures and not (pictures and Path(pictures).is_dir()):
             raise ExperimentError(
-                f"{metric.name} needs the pictures of {study.data}, "
-                + (f"which are not at {pictures}." if pictures else "so prepare it with --images.")
+                f"{metric.name} needs the image files of {study.data}, "
+                + (
+                    f"which are not at {pictures}."
+                    if pictures
+                    else "which has none. Prepare the dataset with --images."
+                )
             )
         if metric.needs_candidates and (1, False) in searches:
             raise ExperimentError(
-                f"{metric.name} needs several captions of each image. Widen the study's beam."
+                f"{metric.name} needs several captions of each image. Set the study's `beam` to 2 or more."
             )
 
 
@@ -114,7 +118,10 @@ def _result(study: Study, entry: Entry) -> ResultRecord | None:
         if recorded and _is_stale(metric, recorded, can_rescore=whole):
             if not whole and metric.labels.keys() & recorded.scores.keys():
                 log.warning(
-                    "%s has changed since it scored %s, whose run is gone.", metric.name, entry.record_file
+                    "The metric %s has changed since it scored %s, and that run no longer exists, so its "
+                    "old score is left out.",
+                    metric.name,
+                    entry.record_file,
                 )
             recorded.forget(metric)
     if recorded and _has_columns(recorded, study.file):
@@ -254,7 +261,9 @@ def _difference(
     if not (records and controls) or any(each is None for group in counts for each in group):
         return None
     if len({record.signature["references"] for record in (*records, *controls)}) > 1:
-        raise ExperimentError("The records were scored against different references. Use another records=.")
+        raise ExperimentError(
+            "The study's records were scored against different references. Choose another records=."
+        )
     system, control = significance.resample({key: [np.array(group) for group in counts]})[key]
     ours, theirs = ([record.seeds[0] for record in group] for group in (records, controls))
     return significance.difference(

@@ -34,12 +34,15 @@ def run_jobs(study: Study, to_do: list[Job], at_once: int | None = None) -> list
     """`at_once` is for each GPU. Goes on past a failure, and returns the names of the jobs that failed."""
     log.info("%s: %d of %d jobs to do.", study.name, len(to_do), len(study.shared) + len(study.runs))
     if to_do and study.file.grid and study.file.split == "val":
-        log.info("The grid is scored on val. Score only the settings that you choose with split=test.")
+        log.info(
+            "The grid is scored on the val split. Once you have chosen the settings, score only those with "
+            "split=test."
+        )
     if to_do and study.earlier:
         sharing = ", and one attribute model or teacher for all seeds" if study.across_seeds else ""
         log.info(
-            "Release 0.1.0 began it, so it keeps that release's defaults%s. "
-            "A new out= and records= get today's.",
+            "This study was started with guidecap 0.1.0, so it keeps that release's defaults%s. For the "
+            "current defaults, choose a new out= and records=.",
             sharing,
         )
     waiting, failed = {job.out: job for job in to_do}, dict[Path, str]()
@@ -67,7 +70,11 @@ def run_jobs(study: Study, to_do: list[Job], at_once: int | None = None) -> list
                 slots.release(taken[job.out])
                 stop.received = stop.received or SAVED_AND_STOPPED.get(child.returncode, 0)
                 if child.returncode and not stop.received:
-                    log.warning("%s failed with status %d. The study goes on.", job.name, child.returncode)
+                    log.warning(
+                        "%s failed with status %d. The study continues with its other runs.",
+                        job.name,
+                        child.returncode,
+                    )
                     failed[job.out] = job.name
         for _, child in running.values():
             child.terminate()  # Not the same signal: at a second Ctrl-C it would quit without saving.

@@ -135,7 +135,7 @@ class Study:
         changed = self.inputs.changes(record, entry.config, entry.settings)
         if changed and not all(RunFolder.holds_run(job.out) for job in entry.jobs):
             raise ExperimentError(
-                f"{entry.record_file} records another run than this study would train:{changed}\n"
-                "Give what it was trained with, or another records=."
+                f"{entry.record_file} records a different run from the one that this study would "
+                f"train:{changed}\nRestore what it was trained with, or choose another records=."
             )
         return None if changed else record

@@ -20,11 +20,12 @@ from guidecap.studies.study import Study
 log = logging.getLogger(__name__)
 
 DIFFERENCES_NOTE = (
-    "Each interval covers the choice of images, and of seeds where a system has several. "
-    "None is corrected for the number of rows."
+    "Each interval accounts for the sampling of images, and for variation between seeds where a system has "
+    "several. None is corrected for multiple comparisons."
 )
 UNTESTED_NOTE = (
-    " A row that compares {} leaves out some of the luck of training, and cannot judge the methods."
+    " A row that compares {} leaves out some of the randomness of training, so it cannot show which method "
+    "is better."
 )
 _ENDINGS = (".md", ".tex", "-differences.csv", "-differences.svg", ".csv")
 
@@ -61,7 +62,10 @@ def write_tables(study: Study, results: list[RowResult]) -> str:
     tables += [_differences(results, key, study.file.labels[key]) for key in compared]
     markdown = "\n".join(table.markdown() for table in tables)
     if _has_lost_results(study, results):
-        log.warning("No tables are written, because results are missing. Check out= and records=.")
+        log.warning(
+            "The tables were not written, because results are missing. Check that out= and records= name "
+            "the folders that hold them."
+        )
         return markdown
     if _predates_checksums(study):
         _set_aside(study)
@@ -114,7 +118,7 @@ def _scores(study: Study, results: list[RowResult]) -> Table:
     subject = "Scores ×100" if file.labels.keys() & file.columns else "Measured"
     note = f"{subject} on the {file.split} split, {search}; mean ± standard deviation over seeds."
     if study.earlier:
-        note += " Release 0.1.0 began this study, so its runs have that release's defaults."
+        note += " This study was started with guidecap 0.1.0, so its runs have that release's defaults."
     if file.unseen_only:
         note += (
             " Images that trained an init= model or a teacher, or that have a copy in the training split, "
@@ -124,8 +128,8 @@ def _scores(study: Study, results: list[RowResult]) -> Table:
         note += f" The training split has a copy of {copies:,} of the scored images."
     if sharing := [result.name for result in results if result.shares_stage]:
         note += (
-            f" The seeds of {', '.join(sharing)} share an early stage, a teacher or an init= model, "
-            "so their spread leaves out its luck."
+            f" The seeds of {', '.join(sharing)} share an early stage, a teacher or an init= model, so "
+            "their standard deviation leaves out the randomness of training that part."
         )
     if any(result.published for result in results):
         note += (

@@ -109,7 +109,7 @@ def test_diversity():
     assert from_counts(scores, ["1", "2"]) == pytest.approx(expected)
     assert (scores.signature["candidates"], scores.lower_is_better) == (2, ["mBLEU"])
     assert list(score_captions(candidates, {}, "diversity").values) == ["Div_1", "Div_2", "mBLEU"]
-    with pytest.raises(ScoringError, match="These have 1 or 2"):
+    with pytest.raises(ScoringError, match="These images have 1 or 2"):
         score_captions(candidates | {2: "p q"}, references, "diversity")
 
 
@@ -145,7 +145,7 @@ def test_clipscore_is_what_openais_weights_give():
 
     # The prompt and the two markers take five of the 77 tokens.
     long = score_captions({"red": "red " * 72, "blue": "blue " * 73}, {}, "clipscore", picture=pictures.get)
-    assert long.notes == ["1 of 2 captions were cut at 77 tokens, which is all that CLIP reads."]
+    assert long.notes == ["1 of 2 captions were truncated to 77 tokens, which is CLIP's limit."]
 
 
 class Given(Metric):
@@ -175,14 +175,14 @@ def test_a_users_metric_gives_means_or_shares(rows, value):
         ([Given({"Bleurt": [1]})], "for each of the 2 images"),
         ([Given({"Bleurt": [1, math.nan]})], "finite number"),
         ([Given({"Bleurt": 0.5})], "for each of the 2 images"),
-        ([Given({"Other": [1, 1]})], "among its `labels`"),
-        ([Given([1, 1])], "among its `labels`"),
-        ([Given(), Given()], "Bleurt is used twice"),
+        ([Given({"Other": [1, 1]})], "keys are in its `labels`"),
+        ([Given([1, 1])], "keys are in its `labels`"),
+        ([Given(), Given()], "Two scores have the key Bleurt"),
         ([Metric()], "needs `labels`"),
         ([Given], "nor an instance"),
         ("nowhere:Mine", "cannot be imported"),
         ("json:loads", "not a subclass"),
-        ("cider=3", "cannot be made"),
+        ("cider=3", "has the wrong arguments"),
     ],
 )
 def test_a_wrong_metric_gets_one_message(metrics, message):

@@ -79,7 +79,7 @@ def test_line_breaks_order_and_the_type_of_ids_change_nothing():
 def test_an_empty_caption_scores_nothing_and_leaves_the_others(caplog):
     whole = score_captions(PREDICTIONS, REFERENCES, QUICK).per_image["CIDEr"]
     assert score_captions(PREDICTIONS | {2: ""}, REFERENCES, QUICK).per_image["CIDEr"] == whole | {"2": 0}
-    assert "Images with one: 2." in caplog.text
+    assert "empty caption, which counts in the scores: 2." in caplog.text
 
 
 def test_statistics():
@@ -137,7 +137,7 @@ def test_accents_and_opening_marks_score_the_same_however_they_are_written(reque
 @pytest.mark.parametrize(
     ("words", "note"),
     [
-        ("a" * 12, "The 12 images have only one distinct caption, 'plate a'."),
+        ("a" * 12, "All 12 images have the same caption, 'plate a'."),
         ("a" * 9 + "bcd", "The 12 images have only 4 distinct captions, and 9 of them have 'plate a'."),
         ("abc" * 10, "The 30 images have only 3 distinct captions, and 10 of them have 'plate a'."),
         ("aaabbbcccddd", None),
@@ -176,7 +176,7 @@ def test_metric_names():
     assert parse_metrics("CIDEr, bleu,cider,") == ("bleu", "cider")
     with pytest.raises(ScoringError, match="Did you mean rouge"):
         parse_metrics("rouge_l")
-    with pytest.raises(ScoringError, match="No metric"):
+    with pytest.raises(ScoringError, match="list of metrics is empty"):
         parse_metrics(",")
 
 

@@ -45,13 +45,13 @@ def read(tmp_path):
 )
 def test_markers_are_removed_and_named(read, caplog, form):
     assert read([[form.format(text) for text in pair] for pair in PAIRS]) == PAIRS
-    assert "removed the markers" in caplog.text
+    assert "removed the special tokens" in caplog.text
 
 
 @pytest.mark.parametrize("form", ["{} </s> a a", "<start> {} <end> a the", "{} <END> <NULL> <NULL>"])
 def test_a_caption_ends_at_its_first_end_marker(read, caplog, form):
     assert read([form.format(first) for first, _ in PAIRS]) == [(first,) for first, _ in PAIRS]
-    assert "ended each caption at its first end marker" in caplog.text
+    assert "cut each caption at its first end-of-text token" in caplog.text
 
 
 def test_a_bare_end_marker_that_some_captions_lack(read):

@@ -39,7 +39,7 @@ def with_cells(cells):
 
 
 def test_a_gzip_file_of_gigabytes_is_refused(read):
-    with pytest.raises(DataError, match=r"unpacks to over \d+ MB.*Unpack it"):
+    with pytest.raises(DataError, match=r"unpacks to over \d+ MB.*unpack it first"):
         read(gzip.compress(b"a.jpg,A dog\n" * 10**5) * 1000)
 
 

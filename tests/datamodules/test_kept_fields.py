@@ -88,7 +88,7 @@ def test_fields_are_part_of_what_a_dataset_is(kept, caplog):
         kept(TABLE, "weight"),
         kept(TABLE.replace("0.5", "1"), "weight", name="b"),
     ]
-    assert "fields of the captions: weight, city, zip." in caplog.text and ": city, zip." in caplog.text
+    assert "fields of the caption files: weight, city, zip." in caplog.text and ": city, zip." in caplog.text
     assert len({each.manifest.fingerprint for each in datasets}) == len({*map(dataset_digest, datasets)}) == 3
     assert datasets[0].fields == datasets[0].extras(0) == {}
     with pytest.raises(DataError, match="the fields of --keep differ"):
@@ -100,7 +100,7 @@ def test_fields_are_part_of_what_a_dataset_is(kept, caplog):
     [
         (TABLE, "wieght", "no such field. Their other fields are: weight, city, zip"),
         (TABLE, "weight:image", "line 4: weight is '9', but at .* line 2 it is '0.5'"),
-        ("image,caption,w\np0.png,A dog,1\np0.png,A pup,2", "w:image", "give --keep w:caption$"),
+        ("image,caption,w\np0.png,A dog,1\np0.png,A pup,2", "w:image", "use --keep w:caption$"),
         (TABLE.replace(",2,", ",high,"), "weight", "line 6: weight is 'high'.*--keep weight:text"),
         (TABLE.replace(",3,", ",NA,"), "weight", "line 3: weight has no value"),
         (TABLE.replace(",3,", ",#DIV/0!,"), "weight", "line 3: weight is '#DIV/0!'.*--keep weight:text"),

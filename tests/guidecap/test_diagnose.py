@@ -26,7 +26,7 @@ def test_it_speaks_in_sentences_and_says_the_same_each_time(guidecap, trained):
     first, second = (guidecap("diagnose", trained("fc-hsg"), "--images", 3) for _ in range(2))
     assert first.code == 0 and first.out == second.out
     assert "fc-hsg after self_critical" in first.out and "The word reward" in first.out
-    assert "no guide to check" in guidecap("diagnose", trained("fc")).out
+    assert "no guide or teacher to check" in guidecap("diagnose", trained("fc")).out
 
 
 def test_the_dataset_may_move_but_not_be_another(guidecap, trained, scenes_data, tmp_path):

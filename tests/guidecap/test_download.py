@@ -104,7 +104,7 @@ def test_every_archive_is_pinned():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"<html>Log in</html>", "not a whole zip file"),
+        (b"<html>Log in</html>", "not a complete zip file"),
         (zipped({"fine": "x", "../../escaped": "x"}), "outside its folder"),
     ],
     ids=["page", "escape"],
@@ -138,7 +138,7 @@ def test_a_wrong_download_is_not_kept(guidecap, server, tmp_path, name, content,
 def test_a_users_own_file_is_not_overwritten(guidecap, server, tmp_path):
     (tmp_path / "text").mkdir()
     (tmp_path / "text/Flickr8k.token.txt").write_text("mine")
-    assert "is not the archive's" in guidecap("download", "flickr8k", tmp_path).err
+    assert "differs from the file in the archive" in guidecap("download", "flickr8k", tmp_path).err
     assert (tmp_path / "text/Flickr8k.token.txt").read_text() == "mine"
 
 
@@ -174,5 +174,5 @@ def test_chairs_files_are_fetched_and_a_users_own_list_is_kept(guidecap, server,
     own = tmp_path / "other/annotations/synonyms.txt"
     own.parent.mkdir(parents=True)
     own.write_text("cat\n")
-    assert "is not the published one" in guidecap("download", "chair", tmp_path / "other").err
+    assert "differs from the downloaded file" in guidecap("download", "chair", tmp_path / "other").err
     assert own.read_text() == "cat\n"

@@ -128,8 +128,8 @@ def test_predictions_from_two_splits_are_said_aloud(score):
         ([], (), "has no predictions"),
         (b"", (), "has no predictions"),
         (b'[\n{"image_id": 1,', (), "results.json, line 2, column 16: not valid JSON"),
-        pytest.param(b"[" * 100_000, (), "nesting too deep", id="deep"),
-        pytest.param(b'[{"image_id": %s}]' % (b"9" * 5000), (), "a number too long", id="huge"),
+        pytest.param(b"[" * 100_000, (), "nested too deeply", id="deep"),
+        pytest.param(b'[{"image_id": %s}]' % (b"9" * 5000), (), "a number that is too long", id="huge"),
         ([{"image_id": 1, "caption": "a " * 5001}], (), "over 10,000 characters: 1."),
         (RESULTS, ("--split", "val"), "not in the val split: 1, 2, 3."),
         (RESULTS, ("--split", "tset"), "not a split"),
@@ -246,7 +246,7 @@ def test_markers_are_not_scored(score, key):
     outcome = score(
         [{"image_id": i, key: f"<s> {text}</s>"} for i, text in CAPTIONS.items()], *QUICK, "--json"
     )
-    assert scores_in(outcome) == EXPECTED and "markers around its captions: <s> </s>" in outcome.err
+    assert scores_in(outcome) == EXPECTED and "special tokens around its captions: <s> </s>" in outcome.err
 
 
 @pytest.mark.parametrize("form", ["<start> {} <end>", "startseq {}", "{}"])

@@ -242,7 +242,7 @@ def test_the_figure_shows_each_difference_keeps_names_as_text_and_replaces_only_
         "+1.2 (-0.4, +3.1)",
         "† compares single runs, and cannot judge the methods",
     } <= set(ElementTree.fromstring(drawing).itertext())
-    assert "single runs leaves out some of the luck" in (tmp_path / "mine.md").read_text()
+    assert "single runs leaves out some of the randomness" in (tmp_path / "mine.md").read_text()
     path.write_text("<svg/>")
     with pytest.raises(ExperimentError, match="or it has been edited"):
         write_tables(study, results)
@@ -284,7 +284,10 @@ def test_twins_train_their_cross_entropy_stage_once_to_the_same_end(guidecap, qu
 
 def test_a_metric_that_could_not_score_is_refused_before_training(guidecap, quick, tmp_path, monkeypatch):
     command = ("study", "fc", *quick, f"out={tmp_path}")
-    assert "Widen the study's beam" in guidecap(*command, "search.beam=1", "--metrics=diversity").err
+    assert (
+        "Set the study's `beam` to 2 or more"
+        in guidecap(*command, "search.beam=1", "--metrics=diversity").err
+    )
     monkeypatch.setattr("caption_metrics.clipscore.find_spec", lambda name: None)
     assert "guidecap[clip]" in guidecap(*command, "--metrics=clipscore").err
     assert "Unfinished" in guidecap(*command, "--metrics=clipscore", "--tables-only").err
@@ -354,7 +357,7 @@ def test_a_row_meets_its_control_at_the_same_point_of_the_grid(tmp_path):
         ("rows: [{preset: fc-hsg, stage: teacher}]", "no teacher stage to score"),
         ("rows: [{preset: fc, seeds: []}]", "different numbers"),
         ("rows: [{preset: updown}, {preset: fc, against: [updwn]}]", "Did you mean updown"),
-        ("rows: [{preset: fc, against: [fc]}]", "must name one other row"),
+        ("rows: [{preset: fc, against: [fc]}]", "must name exactly one other row"),
     ],
     ids=lambda text: text[:50],
 )
@@ -424,7 +427,7 @@ def test_a_study_survives_a_failed_run_and_a_signal_and_skips_what_is_finished(g
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if line.startswith("attributes epoch 1/4: val"))
         process.send_signal(signal.SIGTERM)
-        assert "The same command resumes the study" in process.stderr.read()
+        assert "Run the same command again to resume the study" in process.stderr.read()
     assert process.returncode == 75
 
     done = guidecap(*arguments)

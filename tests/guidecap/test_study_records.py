@@ -145,8 +145,8 @@ def test_a_record_of_something_else_is_neither_used_nor_replaced(guidecap, study
     assert "search.beam: 1 there, 2 here" in guidecap("study", *study, "search.beam=2").err
     assert json.loads(path.read_text()) == record
     for change, message in (
-        ({"dataset": {"captions": "others"}}, "too old to say whether it had the pictures"),
-        ({"dataset": {"digest": "other"}}, "other pictures, captions, splits or features"),
+        ({"dataset": {"captions": "others"}}, "too old to show whether it was made from the images"),
+        ({"dataset": {"digest": "other"}}, "different images, captions, splits or features"),
         ({"format_version": 99}, "from a newer guidecap"),
         ({"unheard_of": 1}, "is damaged"),
     ):
@@ -188,7 +188,7 @@ def test_records_are_not_reused_for_other_pictures_with_the_same_names(
     assert "0 of 3 jobs to do" in with_data("same").err
     path = min(pictures.iterdir())
     Image.open(path).point(lambda value: 0).save(path)
-    assert "has other pictures" in with_data("black").err
+    assert "has different images" in with_data("black").err
 
 
 @pytest.fixture
@@ -240,10 +240,11 @@ def test_nothing_is_reused_once_its_source_or_code_has_changed(
     shutil.rmtree(source)
     shutil.copytree(trained("fc", "seed=7"), source)
     assert re.search(
-        rf"seed-0 is not the run .*\n  {key}: its content has changed", guidecap(*command, "seeds=0,1").err
+        rf"seed-0 differs from the run .*\n  {key}: its content has changed",
+        guidecap(*command, "seeds=0,1").err,
     )
     shutil.rmtree("runs")
-    assert re.search(rf"json records another run .*\n  {key}: its", guidecap(*command).err)
+    assert re.search(rf"json records a different run .*\n  {key}: its", guidecap(*command).err)
 
 
 def test_images_that_trained_a_source_are_refused_at_once_or_left_out(
@@ -282,7 +283,7 @@ def test_tables_with_nothing_to_read_leave_the_finished_ones(guidecap, study, tm
     before = {path: path.read_bytes() for path in tmp_path.glob("mine*")}
     shutil.rmtree(tmp_path / "runs")
     done = guidecap("study", *study, f"records={tmp_path / 'mistyped'}", "--tables-only")
-    assert done.code == 1 and "No tables are written" in done.err
+    assert done.code == 1 and "The tables were not written" in done.err
     assert {path: path.read_bytes() for path in tmp_path.glob("mine*")} == before
 
 

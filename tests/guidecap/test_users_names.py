@@ -78,7 +78,7 @@ def test_a_hidden_package_imports_its_own_modules_and_is_unpickled_in_a_new_proc
 def test_an_import_statement_that_finds_ours_instead_is_explained():
     save("callbacks.py", "class Mine: pass")
     save("imports_callbacks.py", "from callbacks import Mine")
-    with pytest.raises(ValueError, match="`callbacks` is the installed package and not yours"):
+    with pytest.raises(ValueError, match="`callbacks` has the same name as an installed package"):
         import_named("imports_callbacks:Mine", "key")
 
 

@@ -34,7 +34,7 @@ transformation:
   epochs: 2
 cross_entropy: *recipe
 self_critical:
-  baseline: mean  # Samples start far below the greedy caption, which makes it a poor baseline.
+  baseline: mean  # At first, samples score far below the greedy caption, which makes that a poor baseline.
   learning_rate: 5.0e-4
   schedule: cosine
   patience: null

@@ -161,7 +161,7 @@ def test_only_metrics_that_all_have_are_compared():
         ({"split": "val"}, r"different splits \(test and val\)"),
         ({"references": REFERENCES | {12: ["a cow"]}}, r"different images \(12 and 13; only one has 12\)"),
         ({"references": REFERENCES | {0: ["a cow"]}}, "different references"),
-        ({"metrics": ["rouge"]}, "No metric"),
+        ({"metrics": ["rouge"]}, "list of metrics is empty"),
     ],
 )
 def test_unlike_things_are_refused(changes, message):

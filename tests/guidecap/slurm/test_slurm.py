@@ -138,7 +138,7 @@ def test_only_a_job_that_computes_asks_for_a_gpu(submit, quick):
 def test_a_batch_too_small_for_its_gpus_is_said_aloud(submit, train):
     batches = ["cross_entropy.batch_size=32", "self_critical.batch_size=32"]
     assert "Warning" not in submit("--dry-run", "--gpus", 2, *train, *batches).err
-    assert "leaves each 8 images" in submit("--dry-run", "--gpus", 4, *train, *batches).err
+    assert "gives each GPU 8 images" in submit("--dry-run", "--gpus", 4, *train, *batches).err
 
 
 def test_the_environment_fills_gaps_but_outranks_no_directive(submit, programs, train, monkeypatch):
@@ -212,7 +212,7 @@ def test_a_run_that_is_queued_is_not_queued_again(submit, queue, quick):
     study = [*quick, "out=out", "seeds=0"]
     assert submit("study", "ltg-soft-attention,soft-attention", *study).out == "4\n"
     outcome = submit("study", "lstm-a5,soft-attention", *study)
-    assert outcome.out == "6\n" and "not submitted again: 2 runs, in job 1, 3" in outcome.err
+    assert outcome.out == "6\n" and "Skipping 2 runs already queued in job 1, 3" in outcome.err
     assert "train lstm-a5" in queue(5) and "--dependency=afterok:1" in directives(queue(5))
     assert "--dependency=afterany:5:1:3" in directives(queue(6))
 
@@ -226,7 +226,7 @@ def test_a_run_that_is_queued_is_not_queued_again(submit, queue, quick):
         Path("queue").write_text(lines)
         assert "step 1 1 train" in submit("--dry-run", *run).out
     Path("queue").unlink()
-    assert "squeue could not say" in submit(*run).err
+    assert "squeue failed" in submit(*run).err
 
 
 def test_a_finished_run_is_not_submitted_but_can_be_evaluated(submit, trained, quick):
@@ -288,16 +288,16 @@ def test_a_wrong_profile_is_named(submit, train, text, message):
         (["--gpus", 2, "--tasks", 3], [], "Each GPU gets one task"),
         (["--nodes", 0], [], "--nodes must be at least 1"),
         (["--time", "2h"], [], "12:00:00"),
-        (["--time", "5", "--warning", 300], [], "leaves nothing"),
+        (["--time", "5", "--warning", 300], [], "must be shorter than --time"),
         (["--memory", "1.5G"], [], "such as 64G"),
-        (["--partition", "a\nb"], [], "not a name"),
+        (["--partition", "a\nb"], [], "not a valid SLURM name"),
         (["--directive", "qos=long"], [], "such as --qos=long"),
         (["--directive=--qos=a\necho"], [], "one line"),
         (["--directive=--qos=a -n4"], [], "Use --gpus or --tasks"),
         (["--image", "absent.sif"], [], "no such file"),
         (["--profile", "absent"], [], "no profile"),
-        (["--shards", 2], [], "--shards is for prepare"),
-        (["--runs-per-gpu", 2], [], "is for study and agent"),
+        (["--shards", 2], [], "--shards works only with `submit prepare`"),
+        (["--runs-per-gpu", 2], [], "only with `submit study` and `submit agent`"),
         ([], ["out=$GUIDECAP_UNSET/run"], "is not set"),
         ([], ["sed=1"], "Did you mean seed"),
         ([], ["data=absent"], "no such dataset"),
@@ -341,7 +341,7 @@ def test_a_study_that_slurm_takes_only_in_part_is_cancelled(submit, programs, qu
 
 def test_without_sbatch_nothing_is_written(submit, train, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert "no sbatch here" in submit(*train).err
+    assert "sbatch is not on the PATH" in submit(*train).err
     assert not any(tmp_path.iterdir())
 
 

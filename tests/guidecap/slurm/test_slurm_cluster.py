@@ -184,7 +184,7 @@ def test_requeueing_stops_at_its_limit(cluster, submit, calls, quick):
     cluster.wait_for(Path("waiting").exists, job)
     cluster.run("scancel", "--signal=USR1", job)
     assert cluster.drain() == {job: "FAILED"}
-    assert "--max-requeues is used up" in Path(f"run/run-{job}.log").read_text()
+    assert "has reached --max-requeues" in Path(f"run/run-{job}.log").read_text()
 
 
 def test_an_array_task_requeues_only_itself(cluster, submit, calls, quick):
