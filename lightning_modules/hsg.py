@@ -24,9 +24,9 @@ log = logging.getLogger(__name__)
 
 
 class HiddenStateGuidance(Student):
-    """The captioner is the student. Its hidden states are drawn to a teacher's, which read the answers.
+    """Adds HSG, which trains the captioner to match the hidden states of a teacher that read the captions.
 
-    With `hsg.teacher`, all of this gives way to a teacher from outside, which `Student` learns from.
+    With `hsg.teacher`, a trained model is the teacher instead, and `Student` learns from it.
     """
 
     stages: ClassVar[tuple[str, ...]] = ("teacher", "transformation", *Student.stages)

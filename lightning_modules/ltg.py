@@ -29,7 +29,7 @@ def guiding_network(shape: DataShape, ltg: LtgOptions) -> GuidingNetwork:
 
 
 class WithAttributes(CaptioningModule):
-    """First trains the MIL attribute model, then shows its predictions to the captioner."""
+    """Adds a stage that learns to predict an image's frequent words, and shows the captioner those."""
 
     stages: ClassVar[tuple[str, ...]] = ("attributes", *CaptioningModule.stages)
     guide_names: ClassVar[tuple[str, ...]] = ("attributes",)  # the decoder's first
@@ -74,7 +74,7 @@ class WithAttributes(CaptioningModule):
 
 
 class LearningToGuide(WithAttributes):
-    """Adds the discriminative loss of every guiding vector (Eqs. 7 and 8)."""
+    """Adds LTG's discriminative loss for every guiding vector (Eqs. 7 and 8 of its paper)."""
 
     guide_names = ("guide", "review guide")
 

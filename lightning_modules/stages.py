@@ -14,7 +14,7 @@ from lightning_modules.checkpointing import SelfContainedModule
 
 
 class Term(NamedTuple):
-    """A logged quantity and its weight in the loss. With no weight it is only logged."""
+    """A `value` that is logged, and its `weight` in the loss. With `weight=None` it is only logged."""
 
     value: Tensor
     weight: float | None = 1.0

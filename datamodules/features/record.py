@@ -14,9 +14,17 @@ HEADER = struct.Struct("<4I")  # regions, region width, pooled width, boxes
 
 @dataclass(frozen=True)
 class Features:
-    regions: np.ndarray  # (K, region_width) float16; grids are row-major
-    pooled: np.ndarray  # (pooled_width,) float16
-    boxes: np.ndarray | None  # (K, 4) float32: x0, y0, x1, y1 as fractions of the original upright image
+    """What an image encoder made of one image.
+
+    Attributes:
+        regions: A vector for each region, (regions, region width), stored as float16. A grid goes row by row.
+        pooled: One vector for the whole image, (pooled width,), stored as float16.
+        boxes: Each region's x0, y0, x1 and y1 as fractions of the original upright image, (regions, 4).
+    """
+
+    regions: np.ndarray
+    pooled: np.ndarray
+    boxes: np.ndarray | None
 
     @classmethod
     def checked(cls, regions: np.ndarray, pooled: np.ndarray | None, boxes: np.ndarray | None) -> Self:

@@ -22,18 +22,31 @@ TOP_WORDS = 12
 
 @dataclass(frozen=True)
 class Explanation:
-    """Each word's values belong to the step that chose it. None is for what the method does not have."""
+    """How a model chose each word of a caption. An attribute that its method does not have is None or empty.
 
-    words: list[str]  # Words or pieces, and then "<end>" unless the caption was cut off.
-    boxes: np.ndarray | None  # (regions, 4), as fractions of the picture
-    attention: np.ndarray | None  # (words, regions)
-    thought_attention: np.ndarray | None  # (words, review steps)
-    review_attention: np.ndarray | None  # (review steps, regions)
-    guides: dict[str, list[str]]  # For each guide or guiding vector, its words, the highest first.
-    state_losses: np.ndarray | None  # (words,)
-    log_probabilities: np.ndarray  # (words,)
-    gates: dict[str, np.ndarray] = field(default_factory=dict)  # For each of `guides=[…]`, (words,).
-    retrieved: dict[str, list[str]] = field(default_factory=dict)  # The captions that they looked up.
+    Attributes:
+        words: The caption's words or pieces, and then `<end>` unless the caption was cut off.
+        boxes: Each region's box as fractions of the picture, (regions, 4).
+        attention: The attention at the step that chose each word, (words, regions).
+        thought_attention: Review Net's attention over its review steps, (words, review steps).
+        review_attention: The attention of each review step, (review steps, regions).
+        guides: For each guide or guiding vector, the words that it scores highest, the highest first.
+        state_losses: HSG's state loss at each word, (words,).
+        log_probabilities: The natural log of each word's probability, (words,).
+        gates: For each of `guides=[…]`, its gate at each word, (words,).
+        retrieved: For each guide that looks up training captions, those that it found.
+    """
+
+    words: list[str]
+    boxes: np.ndarray | None
+    attention: np.ndarray | None
+    thought_attention: np.ndarray | None
+    review_attention: np.ndarray | None
+    guides: dict[str, list[str]]
+    state_losses: np.ndarray | None
+    log_probabilities: np.ndarray
+    gates: dict[str, np.ndarray] = field(default_factory=dict)
+    retrieved: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def grid(self) -> tuple[int, int] | None:

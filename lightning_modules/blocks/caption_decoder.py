@@ -27,28 +27,34 @@ class Trace(NamedTuple):
 
 
 class CaptionDecoder(nn.Module, ABC, Generic[Encoded]):
+    """The base of every decoder. Subclass it for one that is not an LSTM, such as a Transformer.
+
+    Its state is a tuple of tensors that each have a row for every caption, which search may reorder.
+    """
+
     embed: nn.Embedding
     width: int  # of each hidden state and each start vector
 
     @property
     def start_count(self) -> int:
-        """How many (images, width) vectors make a first state."""
+        """The number of (images, width) vectors from which `state_from` makes a first state."""
         return 1
 
     @abstractmethod
-    def encode(self, images: Images) -> Encoded: ...
+    def encode(self, images: Images) -> Encoded:
+        """Works out the memory, which is all that stays the same at every word, once for each image."""
 
     @abstractmethod
     def guided(self, memory: Encoded, guidance: Tensor) -> Encoded:
-        """Adds (images, embedding width) to every word's embedding, on top of any guidance so far."""
+        """Gives a memory that also adds `guidance`, (images, embedding width), to each word's embedding."""
 
     @abstractmethod
     def state_from(self, vectors: Sequence[Tensor]) -> State:
-        """The first state that these start vectors make, a row for each image."""
+        """Makes the first state from the start vectors, with a row for each image."""
 
     @abstractmethod
     def start_vectors(self, first_state: State) -> tuple[Tensor, ...]:
-        """The inverse of `state_from`."""
+        """Gives the start vectors of a first state. It is the inverse of `state_from`."""
 
     def hidden_step(self, memory: Encoded, rows: Rows, words: Tensor, state: State) -> tuple[Tensor, State]:
         """Reads one word in each row. Returns the last layer's hidden states and the new state."""
@@ -65,7 +71,7 @@ class CaptionDecoder(nn.Module, ABC, Generic[Encoded]):
 
     @abstractmethod
     def logits(self, hidden: Tensor) -> Tensor:
-        """From the last layer's hidden states to the next words."""
+        """Turns the last layer's hidden states into logits for the next word."""
 
     def first_state(self, images: Images) -> State:
         return self.state_from([images.pooled.new_zeros(len(images.pooled), self.width)] * self.start_count)
