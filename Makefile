@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --no-compile
+# TORCH=cpu, given when .venv is first made, installs torch without the CUDA libraries.
+TORCH_INDEX := $(if $(TORCH),https://download.pytorch.org/whl/$(TORCH))
 
-.PHONY: install demo test test-slow lint docs gpu-check
+.PHONY: install demo test test-slow lint docs site lock gpu-check
 
 install: .venv/installed
 
@@ -20,8 +23,17 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
-docs: .venv/installed
-	$(BIN)/python -m guidecap.config.key_tables docs/reference/config.md
+docs: .venv/installed-dev
+	$(BIN)/python -m docs.tools.reference
+
+site: .venv/installed-dev
+	$(BIN)/mkdocs build
+
+# Keeps each version that still fits pyproject.toml. `make lock UPGRADE=1` takes the newest ones.
+lock: | $(BIN)/python
+	$(INSTALL) uv
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --no-annotate --quiet \
+		--custom-compile-command "make lock" --output-file constraints.txt $(if $(UPGRADE),--upgrade)
 
 # Uses the Python that is active, because a GPU machine usually has its own build of torch.
 gpu-check:
@@ -30,13 +42,19 @@ gpu-check:
 	$(PYTHON) -m benchmarks --device cuda --images 32
 	$(PYTHON) -m benchmarks --device cuda --images 32 --only updown_xe --only updown_scst cuda_graphs=true
 
+# pip prefers 2.x+cpu to PyPI's 2.x, and the setting stays in .venv for later installs.
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+	$(if $(TORCH_INDEX),$@ -m pip config --site set global.extra-index-url $(TORCH_INDEX))
 
-.venv/installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --disable-pip-version-check --no-compile -e .
+# A conda environment keeps the torch that conda gave it, whose version may differ from the lock file's.
+.venv/constraints.txt: constraints.txt | $(BIN)/python
+	$(if $(wildcard .venv/conda-meta),grep -Ev '^torch(vision)?==',cat) $< > $@
+
+.venv/installed: pyproject.toml .venv/constraints.txt
+	$(INSTALL) --constraint .venv/constraints.txt -e .
 	touch $@
 
-.venv/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --disable-pip-version-check --no-compile -e ".[clip,dev,transformers]"
+.venv/installed-dev: pyproject.toml .venv/constraints.txt
+	$(INSTALL) --constraint .venv/constraints.txt -e ".[clip,dev,docs,peft,transformers]"
 	touch $@ .venv/installed

@@ -23,11 +23,14 @@ ENV PATH=/opt/java/openjdk/bin:$PATH \
 COPY docker/fetch_spice.py /opt/guidecap/
 RUN python /opt/guidecap/fetch_spice.py /opt/spice
 
-COPY docker/requirements.txt /opt/guidecap/
-RUN pip install --no-cache-dir --requirement /opt/guidecap/requirements.txt
+# torch is most of the image, so it has a layer that a change to the source leaves alone.
+COPY constraints.txt /opt/guidecap/
+# hadolint ignore=DL3013
+RUN pip install --no-cache-dir --constraint /opt/guidecap/constraints.txt torch
 
+# hadolint ignore=DL3013
 RUN --mount=type=bind,target=/source \
-    pip install --no-cache-dir --no-deps /source \
+    pip install --no-cache-dir --constraint /source/constraints.txt "/source[clip,hdf5,parquet,peft,transformers]" \
     && pip check \
     && java -version \
     && guidecap --help

@@ -15,8 +15,6 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from caption_metrics import spice
 
@@ -24,7 +22,7 @@ ROOT = Path(__file__).parent.parent
 DOCKER = ROOT / "docker"
 DOCKERFILE, DEFINITION = ((DOCKER / name).read_text() for name in ("Dockerfile", "guidecap.def"))
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
-SOURCE = ["pyproject.toml", "README.md", "LICENSE", "docker"]
+SOURCE = ["pyproject.toml", "constraints.txt", "README.md", "LICENSE", "docker"]
 SOURCE += PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
 SOURCE += PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
 NOBODY = 65534
@@ -71,14 +69,12 @@ def test_both_images_take_the_same_bases_and_all_of_the_source():
     assert re.findall(r"^!(.+)", (DOCKER / "Dockerfile.dockerignore").read_text(), re.MULTILINE) == SOURCE
 
 
-def test_the_pins_meet_every_dependency():
-    lines = (DOCKER / "requirements.txt").read_text().splitlines()
-    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
-    project = PROJECT["project"]
-    for needed in map(
-        Requirement, project["dependencies"] + project["optional-dependencies"]["transformers"]
-    ):
-        assert pins[canonicalize_name(needed.name)] in needed.specifier, needed
+def test_both_images_install_the_locked_versions_of_every_extra_for_users():
+    extras = ",".join(sorted(PROJECT["project"]["optional-dependencies"].keys() - {"dev", "docs"}))
+    for recipe in (DOCKERFILE, DEFINITION):
+        installs = re.findall(r"pip install .*", recipe)
+        assert all(re.search(r"--constraint \S+/constraints.txt ", line) for line in installs)
+        assert f'"/source[{extras}]"' in installs[-1]
 
 
 def test_the_build_puts_spices_jars_where_guidecap_looks(tmp_path):
