@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from guidecap.commands.demo import METHODS
+from guidecap.runs.provenance import VERSION
 
 pytestmark = pytest.mark.slow
 CHECKOUT = Path(__file__).parents[1]
@@ -35,6 +36,7 @@ def run(*command, cwd):
 def test_the_demo_runs_from_a_wheel_and_its_captions_follow_the_pictures(guidecap, tmp_path):
     run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, CHECKOUT, cwd=tmp_path)
     command = install(next(tmp_path.glob("*.whl")), tmp_path / "environment")
+    assert run(command, "--version", cwd=tmp_path) == f"guidecap {VERSION}\n"
     printed = run(command, "demo", cwd=tmp_path)
     demo, captions = tmp_path / "guidecap-demo", tmp_path / "captions.json"
     assert "synthetic" in printed and "METEOR" not in printed and (demo / "report.html").is_file()
@@ -52,6 +54,7 @@ def test_the_demo_runs_from_a_wheel_and_its_captions_follow_the_pictures(guideca
 
 
 def test_a_git_url_installs_every_file_and_a_command_that_trains(quick, tmp_path):
+    """pip builds a wheel from the URL, so the demo, which the test above runs from one, is not run again."""
     if not (CHECKOUT / ".git").exists():
         pytest.skip("This is not a git checkout")
     command = install(f"git+{CHECKOUT.as_uri()}", tmp_path / "environment")
@@ -59,6 +62,8 @@ def test_a_git_url_installs_every_file_and_a_command_that_trains(quick, tmp_path
     folders = [path.name for path in packages.iterdir() if (path / "__init__.py").exists()]
     committed = run("git", "ls-tree", "-r", "--name-only", "HEAD", *folders, cwd=CHECKOUT).splitlines()
     assert len(folders) == 5 and all((packages / name).is_file() for name in committed)
+    recipes = run("git", "ls-tree", "-r", "--name-only", "HEAD", "experiments", cwd=CHECKOUT).splitlines()
+    assert recipes and all((packages / "guidecap" / name).is_file() for name in recipes)
     (tmp_path / "experiments").mkdir()
     (tmp_path / "experiments" / "__init__.py").write_text(
         "raise RuntimeError('A folder of the user hid ours.')"

@@ -16,7 +16,7 @@ from guidecap.config.built_in import EXPERIMENTS
 
 log = logging.getLogger(__name__)
 
-VERSION = "0.2.0.dev0"  # Here, because an editable install's metadata stays as it was when the code changes.
+VERSION = "0.2.0"  # Here, because an editable install's metadata stays as it was when the code changes.
 SUBMITTED_CODE = "GUIDECAP_SUBMITTED_CODE"  # Set by a job's script.
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("guidecap", "callbacks", "lightning_modules", "datamodules", "caption_metrics")
