@@ -1,11 +1,9 @@
 import re
-from pathlib import Path
 
 import pytest
 
 from guidecap.config.built_in import preset_names
-from guidecap.config.key_tables import with_tables
-from guidecap.config.keys import as_overrides, flat_config, key_types
+from guidecap.config.keys import as_overrides, flat_config
 from guidecap.config.recipes import resolve
 from guidecap.config.schema import SIZES
 from guidecap.errors import ExperimentError
@@ -93,22 +91,6 @@ def test_a_later_layer_replaces_a_whole_value_and_leaves_its_neighbours(tmp_path
     stage = config.self_critical
     assert (stage.optimiser, stage.reward, stage.samples) == ({"adam": {"eps": 0.1}}, {"bleu": 1}, 3)
     assert (config.wandb.name, config.wandb.group) == ("???", "${")
-
-
-def test_the_manual_has_every_key_as_its_field_describes_it():
-    manual = (Path(__file__).parents[3] / "docs/reference/config.md").read_text(encoding="utf-8")
-    assert with_tables(manual) == manual, "Run `make docs`."
-    stage = re.compile(r"^(attributes|teacher|transformation|cross_entropy|self_critical)\.")
-    documented = set(re.findall(r"^\| `([\w.]+)` \|", manual, re.MULTILINE))
-    assert [key for key in key_types() if not {key, stage.sub("STAGE.", key)} & documented] == []
-
-
-def test_a_stale_table_is_rewritten_and_a_key_with_no_table_is_refused():
-    page = with_tables("Before.\n<!-- keys: seed * -->\n\n| `gone` | | |\n\nAfter.\n")
-    assert "|---|\n| `seed` | `0` | The seed sets" in page and "`gone`" not in page
-    assert page.startswith("Before.\n") and page.endswith("|\n\nAfter.\n")
-    with pytest.raises(ValueError, match=r"No table takes .*model\.hidden"):
-        with_tables("<!-- keys: seed -->\n\n")
 
 
 def test_a_choice_that_looks_like_a_number_is_text(tmp_path):

@@ -1,4 +1,4 @@
-"""`python -m guidecap.config.key_tables docs/reference/config.md` rewrites the page's tables of keys.
+"""The tables of config keys, from the fields and their docstrings.
 
 A table follows a line such as `<!-- keys: model.* review.* -->`, and has a row for each field that matches.
 """
@@ -7,12 +7,10 @@ import ast
 import inspect
 import json
 import re
-import sys
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from fnmatch import fnmatch
 from itertools import pairwise
-from pathlib import Path
 from typing import Any, get_type_hints
 
 from guidecap.config.schema import Config
@@ -68,8 +66,3 @@ def _shown(default: Any) -> str:
     if default in ("", [], {}):
         return ""
     return f"`{default if isinstance(default, str) else json.dumps(default)}`"
-
-
-if __name__ == "__main__":
-    path = Path(sys.argv[1])
-    path.write_text(with_tables(path.read_text(encoding="utf-8")), encoding="utf-8")
