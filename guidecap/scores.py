@@ -4,6 +4,7 @@ They import what they need when called, so that a wrong argument is refused befo
 """
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from guidecap.arguments import (
     path_list,
 )
 from guidecap.errors import ExperimentError
+from guidecap.evaluation.external.source import ExternalOptions
 from guidecap.evaluation.predictions import check_predictions_file
 from lightning_modules.decoding.search import Search
 
@@ -40,22 +42,28 @@ def evaluate(
     trust_code: bool = False,
     unseen_only: bool = False,
     store: str | Path | None = None,
+    prompt: str | None = None,
+    processor: Mapping[str, Any] | None = None,
     **search: Any,
 ) -> dict[str, Any]:
     """Captions a split of a dataset with a trained model, and scores the captions.
 
     Args:
-        runs: A run folder, a checkpoint, an export or `hf:OWNER/NAME`. Several are an ensemble.
+        runs: A run folder, a checkpoint, an export, or an external model of `transformers`. The last two
+            are a folder or `hf:OWNER/NAME`. Several of guidecap's models are an ensemble.
         split: "train", "val" or "test".
         stage: The stage whose best checkpoint is used. By default, the run's last.
-        data: The dataset's folder. By default, the one that the run was trained on. An export needs it.
+        data: The dataset's folder. By default, the one that the run was trained on. An export or an
+            external model needs it.
         metrics: Names as in "bleu,cider,module:Class", or a list of names and `Metric` instances.
-        images: The folder of the pictures, for CLIPScore. By default, the one that `prepare` read.
+        images: The image folder, for CLIPScore or an external model. By default, the one that `prepare` read.
         predictions: A file to write the captions to, as COCO results JSON.
         seed: The seed for sampling. Other ways of decoding do not use it.
-        trust_code: Whether an export may import the class that it names.
+        trust_code: Whether to run code that an export names, or that comes with an external model.
         unseen_only: Leave out images that trained the model. Otherwise a split that has any is refused.
         store: A dataset whose training captions the guides look up, in place of the model's own.
+        prompt: For an external model, a chat model's instruction or the text that a captioner continues.
+        processor: Options of an external model's image processor, as in `{"do_image_splitting": False}`.
         **search: Decoding options, which are the `search.*` keys, as in `beam=5`.
 
     Returns:
@@ -87,6 +95,7 @@ def evaluate(
         unseen_only=unseen_only,
         images_folder=optional_path(images),
         store=optional_path(store),
+        options=ExternalOptions(prompt, processor),
     ).scores
     if scores is None and not file:
         raise ExperimentError(
@@ -163,6 +172,9 @@ def compare(
     by: str | None = None,
     images: str | Path | None = None,
     unseen_only: bool = False,
+    trust_code: bool = False,
+    prompt: str | None = None,
+    processor: Mapping[str, Any] | None = None,
     **reading: str | None,
 ) -> dict[str, Any]:
     """Scores several systems on the same images, and tests whether each pair differs significantly.
@@ -170,17 +182,21 @@ def compare(
     Runs that differ only in their seed are one system. A run that has no model is named and left out.
 
     Args:
-        runs: Run folders, exports and results files. `RUN:STAGE` picks a stage, and all that are given as
-            `NAME=PATH` with one name are the seeds of one system.
+        runs: Run folders, exports, external models and results files. `RUN:STAGE` picks a stage, and all
+            that are given as `NAME=PATH` with one name are the seeds of one system.
         references: A dataset or caption files, for the results files. By default, the first run's.
         split: The split to score. Runs default to "test".
         stage: The stage for runs that name none. By default, each one's last.
-        data: The dataset's folder. By default, the one that each run was trained on. Exports need it.
+        data: The dataset's folder. By default, the one that each run was trained on. Exports need it,
+            and external models take the first run's.
         beam: One beam size for all the runs. By default, each has its own.
         metrics: Names as in "bleu,cider,module:Class", or a list of names and `Metric` instances.
         by: The key or heading of the score that decides which system is best. By default, CIDEr.
-        images: The folder of the pictures, for CLIPScore. By default, the one that `prepare` read.
+        images: The image folder, for CLIPScore or an external model. By default, the one that `prepare` read.
         unseen_only: Leave out images that trained any of the models. Otherwise they are refused.
+        trust_code: Whether to run code that an export names, or that comes with an external model.
+        prompt: For an external model, a chat model's instruction or the text that a captioner continues.
+        processor: Options of an external model's image processor, as in `{"do_image_splitting": False}`.
         **reading: How files are read: `score`'s four fields, `caption_separator` and `encoding`.
 
     Returns:
@@ -205,5 +221,7 @@ def compare(
         by=by,
         images_folder=optional_path(images),
         reading=ResultsLayout(**reading),
+        trust_code=trust_code,
+        options=ExternalOptions(prompt, processor),
     )
     return json.loads(json.dumps(found.to_json()))  # With lists for tuples, as it is printed.

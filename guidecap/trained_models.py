@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from datamodules.io.paths import user_path
 from guidecap.arguments import checked, optional_path
+from guidecap.evaluation.external.source import ExternalOptions, is_external, refuse_external
 from guidecap.scores import DEFAULT_METRICS
 
 if TYPE_CHECKING:
@@ -22,21 +23,36 @@ def load(
     device: "str | int | torch.device | None" = None,
     trust_code: bool = False,
     store: str | Path | None = None,
+    prompt: str | None = None,
+    processor: Mapping[str, Any] | None = None,
 ) -> "Model":
     """Opens a trained model.
 
     Args:
-        run: A run folder, a checkpoint, an export or `hf:OWNER/NAME`.
+        run: A run folder, a checkpoint, an export, or an external model of `transformers`. The last two
+            are a folder or `hf:OWNER/NAME`.
         stage: The stage of a run whose best checkpoint to take. By default it is the last.
         device: Such as "cpu" or "cuda:1". By default it is the GPU if there is one.
-        trust_code: Whether an export may import the classes that it names.
+        trust_code: Whether to run code that an export names, or that comes with an external model.
         store: A dataset whose training captions the guides look up, in place of the model's own.
+        prompt: For an external model, a chat model's instruction or the text that a captioner continues.
+        processor: Options of an external model's image processor, as in `{"do_image_splitting": False}`.
     """
+    source, options = user_path(run), ExternalOptions(prompt, processor)
+    if is_external(source):
+        refuse_external(source, stage=stage, store=store)
+
+        from guidecap.evaluation.external.captioner import ExternalCaptioner
+        from guidecap.external_model import ExternalModel
+
+        return ExternalModel(ExternalCaptioner(source, options, trust_code, device))
+    options.refuse()
+
     from guidecap.evaluation.caption_store import with_store
     from guidecap.evaluation.loading import load_model
     from guidecap.model import Model
 
-    model = load_model(user_path(run), stage, device, trust_code)
+    model = load_model(source, stage, device, trust_code)
     return Model(with_store(model, user_path(store)) if store else model)
 
 
@@ -105,6 +121,8 @@ def export(
         metrics: The metrics of those scores.
         unseen_only: Whether to leave out test images that were used in training, instead of refusing them.
     """
+    refuse_external(user_path(run), export=True)
+
     from guidecap.evaluation.export import export as write
 
     write(user_path(run), user_path(folder), stage, optional_path(data), metrics, unseen_only)

@@ -6,7 +6,9 @@ import typer
 
 from guidecap import load
 from guidecap.commands.options import search as options
+from guidecap.commands.options.external import Processor, Prompt, processor_options
 from guidecap.errors import ExperimentError
+from guidecap.evaluation.external.source import is_external, refuse_external
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.model_sources import is_export
 
@@ -54,6 +56,8 @@ def caption(
     prefix: options.Prefix = None,
     store: options.Store = None,
     trust_code: options.TrustCode = False,
+    prompt: Prompt = None,
+    processor: Processor = None,
 ) -> None:
     """Describe new images. Needs only the checkpoint, not the dataset."""
     from datamodules.images.pictures import find_images
@@ -64,12 +68,15 @@ def caption(
     if plot and len(files) > 1:
         raise ExperimentError(f"--plot draws one image, and these are {len(files):,}. Give one image file.")
 
-    if not (run.is_file() or is_export(run)):
+    refuse_external(run, plot=plot, field=field)
+    if not (run.is_file() or is_export(run) or is_external(run)):
         RunFolder(run).record()  # Says what is wrong with the path, before the wait for torch.
 
     import torch
 
-    model = load(run, stage, trust_code=trust_code, store=store)
+    model = load(
+        run, stage, trust_code=trust_code, store=store, prompt=prompt, processor=processor_options(processor)
+    )
     torch.manual_seed(seed)
     search = {
         "beam": beam,

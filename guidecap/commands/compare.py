@@ -15,9 +15,12 @@ from guidecap.commands.options.caption_files import (
     PredictionImageField,
 )
 from guidecap.commands.options.comparison import Beam, By, Data, References, Split, Stage
+from guidecap.commands.options.external import Processor, Prompt, processor_options
 from guidecap.commands.options.metrics import Images, Metrics
+from guidecap.commands.options.search import TrustCode
 from guidecap.commands.options.unseen import UnseenOnly
 from guidecap.errors import ExperimentError
+from guidecap.evaluation.external.source import ExternalOptions
 
 if TYPE_CHECKING:
     from guidecap.evaluation.comparison import Comparison
@@ -47,6 +50,9 @@ def compare(
     images: Images = None,
     by: By = None,
     unseen_only: UnseenOnly = False,
+    trust_code: TrustCode = False,
+    prompt: Prompt = None,
+    processor: Processor = None,
     image_field: ImageField = None,
     caption_field: CaptionField = None,
     caption_separator: CaptionSeparator = None,
@@ -78,6 +84,8 @@ def compare(
         by=by,
         unseen_only=unseen_only,
         images_folder=images,
+        trust_code=trust_code,
+        options=ExternalOptions(prompt, processor_options(processor)),
         reading=ResultsLayout(
             image_field, caption_field, prediction_image_field, prediction_field, encoding, caption_separator
         ),

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from guidecap.commands.options import search as options
+from guidecap.evaluation.external.source import refuse_external
 
 
 def diagnose(
@@ -25,6 +26,8 @@ def diagnose(
 
     It prints its findings and writes no files. It never reads the test split.
     """
+    refuse_external(run, diagnose=True)
+
     from guidecap.evaluation import diagnosis
     from guidecap.evaluation.loading import load_model
 

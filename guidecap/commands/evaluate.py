@@ -6,8 +6,10 @@ import typer
 
 import guidecap
 from guidecap.commands.options import search as options
+from guidecap.commands.options.external import Processor, Prompt, processor_options
 from guidecap.commands.options.metrics import Images, Metrics
 from guidecap.commands.options.unseen import UnseenOnly
+from guidecap.evaluation.external.source import LABEL
 
 
 def evaluate(
@@ -48,6 +50,8 @@ def evaluate(
     store: options.Store = None,
     trust_code: options.TrustCode = False,
     unseen_only: UnseenOnly = False,
+    prompt: Prompt = None,
+    processor: Processor = None,
 ) -> None:
     """Caption a split of the dataset and score it against the references."""
     from caption_metrics.catalogue import load_metrics
@@ -81,10 +85,13 @@ def evaluate(
         trust_code=trust_code,
         unseen_only=unseen_only,
         store=store,
+        prompt=prompt,
+        processor=processor_options(processor),
         **search,
     )
     if as_json:
         print(json.dumps(summary, indent=2))
     elif summary:
         name = str(runs[0]) if len(runs) == 1 else f"ensemble of {len(runs)}"
+        name += f" {LABEL}" * ("training_data" in summary["signature"])
         print_scores({name: Scores.from_summary(summary, chosen)})

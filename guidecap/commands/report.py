@@ -14,8 +14,11 @@ from guidecap.commands.options.caption_files import (
     PredictionImageField,
 )
 from guidecap.commands.options.comparison import Beam, By, Data, References, Split, Stage
+from guidecap.commands.options.external import Processor, Prompt, processor_options
 from guidecap.commands.options.metrics import Metrics
+from guidecap.commands.options.search import TrustCode
 from guidecap.commands.options.unseen import UnseenOnly
+from guidecap.evaluation.external.source import ExternalOptions
 
 PICTURES = 500
 
@@ -46,6 +49,9 @@ def report(
     beam: Beam = None,
     metrics: Metrics = "bleu,rouge,cider",
     by: By = None,
+    trust_code: TrustCode = False,
+    prompt: Prompt = None,
+    processor: Processor = None,
     image_field: ImageField = None,
     caption_field: CaptionField = None,
     caption_separator: CaptionSeparator = None,
@@ -72,6 +78,8 @@ def report(
         search={"beam": beam} if beam else None,
         metrics=metrics,
         by=by,
+        trust_code=trust_code,
+        options=ExternalOptions(prompt, processor_options(processor)),
         reading=ResultsLayout(
             image_field, caption_field, prediction_image_field, prediction_field, encoding, caption_separator
         ),

@@ -2,8 +2,10 @@
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +15,17 @@ from caption_metrics.catalogue import Metrics, load_metrics
 from caption_metrics.metric import Metric
 from caption_metrics.scoring import METRICS, Scores, score_captions, warn_of_few_images
 from datamodules.captions.records import CaptionedImage
-from datamodules.dataset import Dataset
+from datamodules.dataset import Dataset, ImageRecord
 from datamodules.errors import DataError
 from datamodules.io.progress import Progress
 from guidecap.errors import ExperimentError
 from guidecap.evaluation.caption_store import with_store
+from guidecap.evaluation.external.captioner import ExternalCaptioner
+from guidecap.evaluation.external.evaluation import UNKNOWN_TRAINING_DATA, ExternalEvaluation, check_external
+from guidecap.evaluation.external.source import ExternalOptions, is_external, refuse_external
 from guidecap.evaluation.held_out import HeldOut, held_out
 from guidecap.evaluation.loading import TrainedModel, describe, load_model
-from guidecap.evaluation.pictures import picture_opener
+from guidecap.evaluation.pictures import opener_for, picture_opener
 from guidecap.evaluation.predictions import as_results, check_predictions_file
 from guidecap.evaluation.store import EvaluationStore, scores_file
 from guidecap.outputs import write_output
@@ -58,6 +63,7 @@ def evaluate(
     unseen_only: bool = False,
     peers: Sequence[Path] = (),
     store: Path | None = None,
+    options: ExternalOptions | None = None,
 ) -> Evaluation:
     """Several runs are an ensemble. `seed` matters only when sampling.
 
@@ -70,18 +76,17 @@ def evaluate(
     metrics = load_metrics(metrics)
     for metric in metrics:
         metric.check()
-    run, models = Path(runs[0]), [load_model(Path(each), stage, trust_code=trust_code) for each in runs]
-    if store:  # An ensemble's unguided members stay as they are.
-        guided = any(model.module.guides.stores for model in models)
-        models = [
-            with_store(each, store) if each.module.guides.stores or not guided else each for each in models
-        ]
-    dataset, chosen = dataset_for(models, run, data), _with_candidates(models[0].search(search), metrics)
-    for model in (model for model in models if model.trained_until != model.header.stage):
-        start = model.trained_until or "init"
-        log.info(
-            "%s has the weights of %s, as no later step has beaten them in validation.", model.path, start
-        )
+    runs, options = [Path(each) for each in runs], options or ExternalOptions()
+    run, external = runs[0], None
+    if any(map(is_external, runs)):
+        refuse_external(run, stage=stage, store=store)
+        dataset = Dataset(check_external(runs, data, unseen_only and not peers))
+        models, external = [], ExternalCaptioner(run, options, trust_code)
+    else:
+        options.refuse()
+        models = _loaded(runs, stage, trust_code, store)
+        dataset = dataset_for(models, run, data)
+    chosen = _with_candidates((external or models[0]).search(search), metrics)
     indices = dataset.indices(split)
     if not indices:
         raise DataError(f"{dataset.path} has no {split} images.")
@@ -89,24 +94,30 @@ def evaluate(
     metrics = [metric for metric in metrics if captioned or not metric.needs_references]
     held = HeldOut(set(), {})
     if unseen_only or (metrics and split != "train"):
-        held = held_out(models, dataset, split, captioned or indices, unseen_only, peers)
+        held = held_out(models, dataset, split, captioned or indices, unseen_only, peers, trust_code)
     if store:
         held.signature["store"] = dataset_digest(Dataset(store))
     indices = [index for index in indices if index not in held.left_out]
     images = [dataset.images[index] for index in indices]
     references = {image.id: list(image.captions) for image in images if image.captions}
     scored = [image for image in images if image.captions or not references]
-    recorded = dataset.manifest.images_folder if any(metric.needs_pictures for metric in metrics) else None
-    picture = picture_opener(
-        metrics,
-        [CaptionedImage(image.id, image.file, (), place=str(dataset.path)) for image in scored],
-        images_folder or (Path(recorded) if recorded and Path(recorded).is_dir() else None),
-    )
+    recorded = dataset.manifest.images_folder
+    # Path.is_dir would raise for another user's folder.
+    folder = images_folder or (Path(recorded) if recorded and os.path.isdir(recorded) else None)  # noqa: PTH112
+    picture = picture_opener(metrics, _to_locate(scored, dataset), folder)
 
-    saved_in = EvaluationStore(run, models, dataset, split, chosen, seed, held)
+    caption_all: Callable[[], list[list[str]]]
+    if external:
+        opener = opener_for(str(run), _to_locate(images, dataset), folder)
+        work = ExternalEvaluation(external, images, opener, split, chosen, seed, held)
+        saved_in, caption_all, of_model = work.saved_in, work.caption_all, work.signature
+    else:
+        saved_in = EvaluationStore.in_run(run, models, dataset, split, chosen, seed, held)
+        caption_all = partial(_caption_all, models, dataset, indices, chosen, seed)
+        of_model = _models_signature(models)
     results = saved_in.read("predictions.json")
     if results is None:
-        captions = _caption_all(models, dataset, indices, chosen, seed)
+        captions = caption_all()
         results = as_results({image.id: texts for image, texts in zip(images, captions, strict=True)})
         saved_in.write("inputs.json", saved_in.inputs)
         saved_in.write("predictions.json", results)
@@ -133,10 +144,13 @@ def evaluate(
             {image.id: candidates[image.id] for image in scored},
             references,
             metrics,
-            training_captions=_training_captions(models[0], run, dataset),
-            signature=_signature(models, split, chosen) | held.signature,
+            training_captions=None if external else _training_captions(models[0], run, dataset),
+            signature=_search_signature(split, chosen) | of_model | held.signature,
             picture=picture,
         )
+        if external:
+            scores.notes.append(UNKNOWN_TRAINING_DATA)
+            log.warning(UNKNOWN_TRAINING_DATA)
         if name:
             saved_in.write(name, scores.to_json())
     if (
@@ -148,6 +162,25 @@ def evaluate(
     ):
         _add_to_wandb(models[0], run, split + ",unseen_only" * bool(held.left_out), chosen, scores)
     return Evaluation(predictions, references, scores)
+
+
+def _loaded(
+    runs: Sequence[Path], stage: str | None, trust_code: bool, store: Path | None
+) -> list[TrainedModel]:
+    models = [load_model(each, stage, trust_code=trust_code) for each in runs]
+    for model in (model for model in models if model.trained_until != model.header.stage):
+        start = model.trained_until or "init"
+        log.info(
+            "%s has the weights of %s, as no later step has beaten them in validation.", model.path, start
+        )
+    if not store:
+        return models
+    guided = any(model.module.guides.stores for model in models)  # An ensemble's unguided members stay.
+    return [with_store(each, store) if each.module.guides.stores or not guided else each for each in models]
+
+
+def _to_locate(images: Sequence[ImageRecord], dataset: Dataset) -> list[CaptionedImage]:
+    return [CaptionedImage(image.id, image.file, (), place=str(dataset.path)) for image in images]
 
 
 def _with_candidates(search: Search, metrics: Sequence[Metric]) -> Search:
@@ -233,15 +266,18 @@ def _caption_all(
     return captions
 
 
-def _signature(models: Sequence[TrainedModel], split: str, search: Search) -> dict[str, object]:
+def _search_signature(split: str, search: Search) -> dict[str, object]:
     plain = asdict(Search())
+    changed = {name: value for name, value in asdict(search).items() if value != plain[name]}
+    return {"split": split, "beam": search.beam} | changed
+
+
+def _models_signature(models: Sequence[TrainedModel]) -> dict[str, object]:
     rewards = {
         "none" if model.header.stage != "self_critical" else _reward_name(model.config.self_critical.reward)
         for model in models
     }
-    signature = {"split": split, "beam": search.beam, "reward": "+".join(sorted(rewards))}
-    signature |= {name: value for name, value in asdict(search).items() if value != plain[name]}
-    return signature | ({"ensemble": len(models)} if len(models) > 1 else {})
+    return {"reward": "+".join(sorted(rewards)), **({"ensemble": len(models)} if len(models) > 1 else {})}
 
 
 def _reward_name(reward: str | dict[str, float]) -> str:

@@ -1,8 +1,9 @@
-"""What `compare` is given: runs, exports and results files, each with its captions, scores and settings."""
+"""What `compare` is given: models and results files, each with its captions, scores and settings."""
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,11 @@ from datamodules.captions.records import CaptionedImage
 from datamodules.images.file_names import NameIndex
 from datamodules.io.paths import user_path
 from guidecap.errors import ExperimentError
+from guidecap.evaluation.external.source import ExternalOptions, is_external
 from guidecap.evaluation.results_file import ResultsLayout, score_file
 from guidecap.runs.folder import RunFolder, RunRecord
 from guidecap.runs.lineage import Lineage, lineage
-from guidecap.runs.model_sources import is_export
+from guidecap.runs.model_sources import HUB, is_export
 from lightning_modules.catalogue import captioning_stages
 
 log = logging.getLogger(__name__)
@@ -50,18 +52,26 @@ class ComparedInput:
     @classmethod
     def _existing(cls, text: str) -> "ComparedInput | None":
         """A path that exists is taken as it is, so a sweep's folders may have = and : in their names."""
-        if user_path(text).exists():
+        if user_path(text).exists() or text.startswith(HUB):
             return cls(user_path(text))
         run, _, stage = text.rpartition(":")
         return cls(user_path(run), stage) if run and user_path(run).is_dir() else None
 
     @property
     def is_model(self) -> bool:
-        return self.path.is_dir()
+        return self.path.is_dir() or self.on_hub
+
+    @property
+    def on_hub(self) -> bool:
+        return str(self.path).startswith(HUB)
+
+    @cached_property
+    def is_external(self) -> bool:
+        return is_external(self.path)
 
     @property
     def is_run(self) -> bool:
-        return self.is_model and not is_export(self.path)
+        return self.is_model and not (is_export(self.path) or self.is_external)
 
     @property
     def _is_queued(self) -> bool:
@@ -115,6 +125,8 @@ def scored_run(
     folder: Path | None,
     others: Sequence[ComparedInput] = (),
     unseen_only: bool = False,
+    trust_code: bool = False,
+    options: ExternalOptions | None = None,
 ) -> ComparedRun:
     # These import torch, which results files do not need.
     from guidecap.evaluation.captioning import evaluate
@@ -130,11 +142,13 @@ def scored_run(
         metrics=metrics,
         images_folder=folder,
         unseen_only=unseen_only,
-        peers=[other.path for other in others if other.is_model],
+        peers=[other.path for other in others if other.is_model and not other.is_external],
+        trust_code=trust_code,
+        options=options if source.is_external else None,
     )
     if found.scores is None:
         raise ExperimentError(f"The {split} images of {source} have no references. Try another --split.")
-    if not source.is_run:  # An export keeps too few settings to tell whether another is a seed of it.
+    if not source.is_run:  # Only a run keeps enough settings to tell whether another is a seed of it.
         return ComparedRun(source, found.predictions, found.references, found.scores)
     settings = _settings(RunFolder(source.path), source.stage, others)
     usual, used = vars(Search()), found.scores.signature

@@ -20,6 +20,7 @@ from datamodules.dataset import Dataset
 from guidecap.errors import ExperimentError
 from guidecap.evaluation.claims import lead_in_words, untested_in_words
 from guidecap.evaluation.compared_runs import ComparedInput, ComparedRun, scored_file, scored_run
+from guidecap.evaluation.external.source import ExternalOptions
 from guidecap.evaluation.grouping import (
     check_comparable,
     differing_settings,
@@ -147,8 +148,10 @@ def compare(
     images_folder: Path | None = None,
     reading: ResultsLayout | None = None,
     unseen_only: bool = False,
+    trust_code: bool = False,
+    options: ExternalOptions | None = None,
 ) -> Comparison:
-    """Takes run folders, exports and results files, as `ComparedInput` spells them.
+    """Takes run folders, exports, external models and results files, as `ComparedInput` spells them.
 
     Runs are evaluated on `split` (test by default) with `stage`, `data` and `search`. Files are scored
     against `references`, or else against the first run's. The score named `by` decides which is best.
@@ -175,14 +178,31 @@ def compare(
             )
     if references and all(source.is_model for source in sources):
         raise ExperimentError("--references is for results files. Runs use their dataset's; see --data.")
+    if options and not any(source.is_external for source in sources):
+        options.refuse()
     images = reading.references(references)
 
     scored: dict[int, ComparedRun] = {}
-    for place, source in sorted(enumerate(sources), key=lambda item: not item[1].is_model):
+    # External models and results files take the first run's dataset, so they come after it.
+    for place, source in sorted(
+        enumerate(sources), key=lambda item: (not item[1].is_model, item[1].is_external)
+    ):
         if source.is_model:
-            source = replace(source, stage=source.stage or stage)
+            if source.is_external and (runs := [each for each in sources if each.is_run]):
+                data = data or runs[0].trained_on()
+            if not source.is_external or all(each.is_external for each in sources if each.is_model):
+                source = replace(source, stage=source.stage or stage)
             run = scored_run(
-                source, split or "test", data, search, metrics, images_folder, sources, unseen_only
+                source,
+                split or "test",
+                data,
+                search,
+                metrics,
+                images_folder,
+                sources,
+                unseen_only,
+                trust_code,
+                options,
             )
         else:
             images_folder = images_folder or pictures_of(references)

@@ -11,6 +11,7 @@ from typing import Any
 from caption_metrics.errors import name_some
 from guidecap.errors import ExperimentError
 from guidecap.evaluation.compared_runs import ComparedRun
+from guidecap.evaluation.external.source import LABEL
 from guidecap.runs.lineage import SOURCES
 
 log = logging.getLogger(__name__)
@@ -80,6 +81,8 @@ def _identity(run: ComparedRun) -> dict[str, Any]:
 
 
 def _same_system(first: ComparedRun, other: ComparedRun) -> bool:
+    if first.source.is_external or other.source.is_external:  # Even under one name, it is nothing's seed.
+        return False
     if first.source.name or other.source.name:
         return first.source.name == other.source.name
     return None not in (first.settings, other.settings) and _identity(first) == _identity(other)
@@ -93,10 +96,15 @@ def _same_seed(first: ComparedRun, other: ComparedRun) -> bool:
 
 def system_names(groups: Sequence[Sequence[ComparedRun]]) -> list[str]:
     """Paths without the folder that they all share. Seeds get what their paths have in common."""
-    shared = Path(
-        os.path.commonpath([run.source.path.absolute().parent for group in groups for run in group])
-    )
-    paths = [[str(run.source.path.absolute().relative_to(shared)) for run in group] for group in groups]
+    local = [run.source.path.absolute() for group in groups for run in group if not run.source.on_hub]
+    shared = Path(os.path.commonpath([path.parent for path in local] or ["/"]))
+    paths = [
+        [
+            str(run.source.path if run.source.on_hub else run.source.path.absolute().relative_to(shared))
+            for run in group
+        ]
+        for group in groups
+    ]
     stages = [f":{group[0].source.stage}" if group[0].source.stage else "" for group in groups]
     short = [
         group[0].source.name or (_common_part(own) or shared.name) + stage
@@ -106,6 +114,7 @@ def system_names(groups: Sequence[Sequence[ComparedRun]]) -> list[str]:
     for group, name, own, stage in zip(groups, short, paths, stages, strict=True):
         if not group[0].source.name and (short.count(name) > 1 or name == stage):
             name = ", ".join(own if len(own) < 4 else [own[0], "…", own[-1]]) + stage
+        name += f" {LABEL}" * group[0].source.is_external
         names.append(f"{name} ({len(names) + 1})" if name in names else name)
     return names
 

@@ -33,14 +33,16 @@ def held_out(
     indices: Sequence[int],
     unseen_only: bool,
     peers: Sequence[Path] = (),
+    trust_code: bool = False,
 ) -> HeldOut:
     """Refuses `indices` if a model was trained on any, unless `unseen_only` leaves those out.
 
     It then leaves out what trained the `peers` too, so that all are scored on the same images.
     """
-    trained = reduce(or_, (pictures_behind(model.path, model.header, dataset.path) for model in models))
+    behind = (pictures_behind(model.path, model.header, dataset.path) for model in models)
+    trained = reduce(or_, behind, TrainedPictures())
     for path in map(find_checkpoint, peers if unseen_only else ()):
-        trained |= _pictures_of(path, dataset.path, path.exists() and path.stat().st_mtime_ns)
+        trained |= _pictures_of(path, dataset.path, trust_code, path.exists() and path.stat().st_mtime_ns)
     leaked, copies = trained.overlap(dataset, indices)
     seen, images = {*leaked, *copies}, f"{len(indices):,} {split} images of {dataset.path}"
     who = f"{' or '.join(dict.fromkeys(str(model.path) for model in models))}, or a model that it came from"
@@ -69,8 +71,8 @@ def held_out(
 
 
 @lru_cache
-def _pictures_of(path: Path, data: Path, _version: object) -> TrainedPictures:
-    return pictures_behind(path, read_model(path).header, data)
+def _pictures_of(path: Path, data: Path, trust_code: bool, _version: object) -> TrainedPictures:
+    return pictures_behind(path, read_model(path, None, trust_code).header, data)
 
 
 def check_source(init: Path, dataset: Dataset, split: str, trust_code: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""The pictures themselves, for the metrics that look at them."""
+"""The pictures themselves, for the metrics and models that look at them."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,15 +16,19 @@ from guidecap.errors import ExperimentError
 def picture_opener(
     metrics: Sequence[Metric], images: Sequence[CaptionedImage], folder: Path | None
 ) -> Callable[[str], Image] | None:
+    """None unless one of the metrics looks at the pictures."""
+    looking = [metric.name for metric in metrics if metric.needs_pictures]
+    return opener_for(looking[0], images, folder) if looking else None
+
+
+def opener_for(reader: str, images: Sequence[CaptionedImage], folder: Path | None) -> Callable[[str], Image]:
     """Opens a picture by its image's id. Every file is found first, so that no work is wasted."""
-    if not (looking := [metric.name for metric in metrics if metric.needs_pictures]):
-        return None
     if folder is None:
-        raise ExperimentError(f"{looking[0]} needs the pictures. Give their folder with --images.")
+        raise ExperimentError(f"{reader} needs the pictures. Give their folder with --images.")
     located, absent = locate_images(images, folder)
     if absent:
         raise ExperimentError(
-            f"{looking[0]} lacks {counted(len(absent), 'picture')}:\n{listed([*absent.values()])}\n"
+            f"{reader} lacks {counted(len(absent), 'picture')}:\n{listed([*absent.values()])}\n"
             "Give their folder with --images."
         )
     files = {str(image.id): folder / image.file for image in located}

@@ -3,11 +3,11 @@
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import xxhash
 
@@ -28,11 +28,16 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 2  # 1 had no `own_code`, `left_out` or `seen`.
 
 
+@dataclass
 class EvaluationStore:
-    """A lone checkpoint or a read-only run keeps nothing."""
+    """`inputs` is all that shapes what is kept. A lone checkpoint or a read-only run keeps nothing."""
 
-    def __init__(
-        self,
+    folder: Path | None
+    inputs: dict[str, Any]
+
+    @classmethod
+    def in_run(
+        cls,
         run: Path,
         models: Sequence[TrainedModel],
         dataset: Dataset,
@@ -40,8 +45,8 @@ class EvaluationStore:
         search: Search,
         seed: int,
         held: HeldOut,
-    ) -> None:
-        self.inputs = {
+    ) -> Self:
+        inputs = {
             "format_version": FORMAT_VERSION,
             "version": version("guidecap"),
             "model_code": _model_code_digest(),
@@ -53,9 +58,8 @@ class EvaluationStore:
             "seen": held.signature,
             "search": asdict(search) | ({"seed": seed} if search.sample else {}),
         }
-        key = xxhash.xxh3_64_hexdigest(json.dumps(self.inputs, sort_keys=True).encode())
-        name = f"{split}-{models[0].header.stage}-{key}"
-        self.folder = RunFolder(run).evaluations / name if RunFolder.holds_run(run) else None
+        name = f"{split}-{models[0].header.stage}-{key_of(inputs)}"
+        return cls(RunFolder(run).evaluations / name if RunFolder.holds_run(run) else None, inputs)
 
     def read(self, name: str) -> Any:
         try:
@@ -70,6 +74,10 @@ class EvaluationStore:
         except OSError as error:
             log.warning("The evaluation cannot be kept in %s: %s.", self.folder, error.strerror)
             self.folder = None
+
+
+def key_of(value: Any) -> str:
+    return xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True).encode())
 
 
 def scores_file(metrics: Sequence[Metric]) -> str | None:
@@ -89,8 +97,7 @@ def _named_code(model: TrainedModel) -> list[str]:
 
 def _model_digest(model: TrainedModel) -> str:
     """Of what was loaded and not of its file, which a run that is still training may have replaced."""
-    described = [asdict(model.header), weights_digest(model.module.state_dict())]
-    return xxhash.xxh3_64_hexdigest(json.dumps(described, sort_keys=True).encode())
+    return key_of([asdict(model.header), weights_digest(model.module.state_dict())])
 
 
 @cache

@@ -28,7 +28,7 @@ BATCH_SIZE = 50
 
 
 def gallery(
-    comparison: Comparison, data: Path | None, images_folder: Path | None, pictures: int
+    comparison: Comparison, data: Path | None, images_folder: Path | None, pictures: int, trust_code: bool
 ) -> dict[str, Any]:
     """An entry's lists have an item for each run, in the order of the systems."""
     runs = [run for system in comparison.systems for run in system.runs]
@@ -36,7 +36,7 @@ def gallery(
     datasets = {
         place: opened(data or run.source.trained_on())
         for place, run in enumerate(runs)
-        if run.source.is_model
+        if run.source.is_model and (data or run.source.is_run)
     }
     known = next(iter(datasets.values())).images if datasets else comparison.references
     scored = runs[0].scores.per_image["CIDEr"]
@@ -70,7 +70,10 @@ def gallery(
     ):
         entries[at]["picture"] = url
     for place, dataset in datasets.items() if chosen else ():
-        found = _explanations(runs[place], dataset, {ids[at]: captions[place][ids[at]] for at in chosen})
+        if runs[place].source.is_external:
+            continue
+        texts = {ids[at]: captions[place][ids[at]] for at in chosen}
+        found = _explanations(runs[place], dataset, texts, trust_code)
         for at, explanation in zip(chosen, track(found, "Explaining", len(chosen)), strict=True):
             entry = entries[at]
             entry.setdefault("explanations", [None] * len(runs))[place] = _for_page(
@@ -99,12 +102,14 @@ def _images_folder(datasets: Sequence[Dataset]) -> Path | None:
     return folder
 
 
-def _explanations(run: ComparedRun, dataset: Dataset, captions: dict[str, str]) -> Iterator["Explanation"]:
+def _explanations(
+    run: ComparedRun, dataset: Dataset, captions: dict[str, str], trust_code: bool
+) -> Iterator["Explanation"]:
     # These import torch, which results files do not need.
     from guidecap.evaluation.loading import load_model
     from guidecap.report.explanation import explain
 
-    model = load_model(run.source.path, run.stage)
+    model = load_model(run.source.path, run.stage, trust_code=trust_code)
     data = model.datamodule(dataset.path)
     index_of, ids = {str(image.id): index for index, image in enumerate(dataset.images)}, list(captions)
     for start in range(0, len(ids), BATCH_SIZE):

@@ -42,6 +42,7 @@ def write_report(
     images: Path | None = None,
     data: Path | None = None,
     metrics: Metrics = QUICK_METRICS,
+    trust_code: bool = False,
     **options: Any,
 ) -> None:
     """`options` are `compare`'s. At most `pictures` images are embedded and explained."""
@@ -52,7 +53,9 @@ def write_report(
     metrics = load_metrics(metrics)
     if not any(metric.name == "cider" for metric in metrics):  # The gallery needs a score for each image.
         metrics += load_metrics("cider")
-    comparison = compare(paths, data=data, metrics=metrics, images_folder=images, **options)
+    comparison = compare(
+        paths, data=data, metrics=metrics, images_folder=images, trust_code=trust_code, **options
+    )
     systems = comparison.systems
     stages = stage_curves([run for system in systems for run in system.runs])
     content = {
@@ -60,7 +63,7 @@ def write_report(
         **scores_content(comparison),
         "stages": stages,
         "firstStage": first_stage(stages),
-        **gallery(comparison, data, images, pictures),
+        **gallery(comparison, data, images, pictures, trust_code),
     }
     page = _render(
         title or "Caption report", comparison, diagnoses(systems, data) if diagnosis else {}, content
