@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from lightning_modules.options import (
     AoaOptions,
     HsgOptions,
+    LanguageModelOptions,
     LtgOptions,
     ModelOptions,
     ReviewOptions,
@@ -31,6 +32,7 @@ METHODS = {
     "transformer": "lightning_modules.transformer:Transformer",
     "transformer-hsg": "lightning_modules.transformer:TransformerHsg",
     "ltg-transformer": "lightning_modules.transformer:LtgTransformer",
+    "language-model": "lightning_modules.language_model:LanguageModel",
 }
 GUIDES = {
     "words": "lightning_modules.guides.words:Words",
@@ -48,6 +50,7 @@ class BuiltInSections:
     review: ReviewOptions = field(default_factory=ReviewOptions)
     aoa: AoaOptions = field(default_factory=AoaOptions)
     transformer: TransformerOptions = field(default_factory=TransformerOptions)
+    language_model: LanguageModelOptions = field(default_factory=LanguageModelOptions)
     ltg: LtgOptions = field(default_factory=LtgOptions)
     hsg: HsgOptions = field(default_factory=HsgOptions)
     attributes: StageOptions = field(default_factory=StageOptions)
@@ -62,6 +65,7 @@ ALWAYS_RECORDED = {
     "captions": "min_count max_length tokenizer",
     "model": "embedding hidden attention dropout init_range standardise",
     "review": "steps shared",
+    "language_model": "name train",
     "ltg": "words weight use_regions use_attributes folds start",
     "hsg": "embedding cross_entropy_weight self_critical_weight",
     "STAGE": "optimiser learning_rate weight_decay schedule warmup_epochs decay_epochs decay_factor epochs "

@@ -114,6 +114,20 @@ class AoaOptions(Checked):
 
 
 @dataclass
+class LanguageModelOptions(Checked):
+    name: Annotated[str, Field(min_length=1), "a model's name or folder"] = "HuggingFaceTB/SmolLM2-135M"
+    """The causal language model that is the decoder, as `OWNER/NAME`, `OWNER/NAME@REVISION` or a folder.
+    `captions.tokenizer` follows it."""
+    train: Literal["frozen", "lora", "whole"] = "lora"
+    """The language model stays `frozen`, is adapted by `lora`, or is trained `whole`."""
+    rank: Width = 16
+    """The rank of LoRA's adapters, which every linear layer but the last gets."""
+    rate: NonNegative | None = field(default=None, metadata={"not_in": ()})
+    """The language model learns at this multiple of the stage's rate. By default it is 1 for `lora` and 0.1
+    for `whole`."""
+
+
+@dataclass
 class LtgOptions(Checked):
     words: Count = 1000
     """How many of the most frequent words the guide covers."""

@@ -55,7 +55,12 @@ def layered(recipe: str, overrides: Iterable[str] | Flat = ()) -> Config:
         if isinstance(overrides, dict)
         else parse_overrides(overrides, method)
     )
-    if _latest(own, "captions.tokenizer", "").startswith("hf:"):  # A preset's length counts whole words.
+    if name := _latest([*built_in, *own], "language_model.name", ""):
+        if user_path(name).is_dir():  # In full, so that the model loads from any folder.
+            own.append({"language_model.name": (name := str(user_path(name).absolute()))})
+        built_in.append({"captions.tokenizer": f"hf:{name}"})
+    # A preset's length counts whole words.
+    if _latest([*built_in, *own], "captions.tokenizer", "").startswith("hf:"):
         words = _latest(built_in, "captions.max_length", CaptionsConfig.max_length)
         built_in.append({"captions.max_length": math.ceil(1.5 * words)})
     return build_config(_merged(*built_in, *own), given={key for values in own for key in values})
