@@ -11,7 +11,8 @@ from guidecap.config.shaping import has_effect
 from guidecap.errors import ExperimentError
 from guidecap.studies.file import Row, StudyFile, in_words
 
-LAYERING = ("method", "size", "captions.tokenizer")  # These choose which files are read, and how.
+# These choose which files are read, and how.
+LAYERING = ("method", "size", "captions.tokenizer", "language_model.name")
 
 
 class Configs:

@@ -16,7 +16,7 @@ def missing_extra(lora: bool) -> str | None:
     """A complaint, if what the model needs is not installed."""
     for package in ("transformers", "peft") if lora else ("transformers",):
         if not find_spec(package):
-            return f"The language model needs {package}. Install it with `pip install '.[language-model]'`"
+            return f"The language model needs {package}. Install it with `pip install '.[{package}]'`"
     return None
 
 
