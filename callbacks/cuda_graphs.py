@@ -18,7 +18,9 @@ class CudaGraphs(Callback):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert isinstance(pl_module, CaptioningModule)
         if pl_module.device.type == "cpu" and trainer.is_global_zero:
-            log.warning("cuda_graphs: there is no GPU, so batches get fixed shapes and nothing is replayed.")
+            log.warning(
+                "cuda_graphs: there is no GPU, so batches are padded to fixed shapes but no graphs are used."
+            )
         data, scaler = pl_module.data, getattr(trainer.precision_plugin, "scaler", None)
         counts = data.references("train").captions_per_image.tolist()
         self.step = step = ReplayedStep(pl_module, data.dataset.manifest.max_regions, counts)

@@ -20,10 +20,10 @@ class ImageExtras(dict[str, Any]):
 
     def __missing__(self, name: str) -> NoReturn:
         raise DataError(
-            f"The model reads the field {name!r} of each image, and these images have {_listed(self)}. "
-            f"To train or evaluate, make the dataset with `prepare --keep {name}:image`. For a new picture, "
-            f"give --field {name}=VALUE, or fields= in Python. "
-            "A field of each caption is in batch.captions.extras."
+            f"The model reads the field {name!r} of each image, and these images have {_listed(self)}. To "
+            f"train or evaluate, make the dataset with `prepare --keep {name}:image`. To caption a new "
+            f"image, use --field {name}=VALUE, or fields= in Python. If the field belongs to each caption, "
+            "read it from batch.captions.extras."
         )
 
 
@@ -33,8 +33,8 @@ class CaptionExtras(dict[str, Any]):
     def __missing__(self, name: str) -> NoReturn:
         raise DataError(
             f"The model reads the field {name!r} of each caption, and these captions have {_listed(self)}. "
-            f"Prepare the dataset with --keep {name}:caption. "
-            "A field of each image is in batch.images.extras."
+            f"Prepare the dataset with --keep {name}:caption. If the field belongs to each image, read it "
+            "from batch.images.extras."
         )
 
 
@@ -154,7 +154,7 @@ class Captions(NamedTuple):
         if values.shape[:2] != self.lengths.shape:
             raise ValueError(
                 f"per_token needs a value for each caption, {tuple(self.lengths.shape)}, and was given "
-                f"{tuple(values.shape)}. For a value of each image, write values[captions.image]."
+                f"{tuple(values.shape)}. If there is one value for each image, write values[captions.image]."
             )
         return values.flatten(0, 1)[self.slot]
 

@@ -18,7 +18,10 @@ def cut_captions(lengths: np.ndarray, max_length: int) -> str | None:
         return None
     enough = math.ceil(np.quantile(lengths, 0.99)) + 1
     advice = f" captions.max_length={enough} would keep 99% of them whole." if enough > max_length else ""
-    return f"captions.max_length={max_length} cuts {cut:,} of the {len(lengths):,} training captions.{advice}"
+    return (
+        f"captions.max_length={max_length} truncates {cut:,} of the {len(lengths):,} training "
+        f"captions.{advice}"
+    )
 
 
 def cuts_too_many(lengths: np.ndarray, max_length: int) -> bool:

@@ -53,11 +53,13 @@ def check_names(method: Any) -> None:
         other_default = not isinstance(parameter.default, built_in[name] | type(None) | type(parameter.empty))
         if of_a_stage or other_type or other_default:
             raise ValueError(
-                f"{method.__name__}'s option `{name}` would be handed the `{name}.*` settings of the "
-                f"built-in {'stage' if of_a_stage else 'section'}. Rename it, for example to `{name}_name`"
+                f"{method.__name__}'s option `{name}` clashes with the `{name}.*` settings of the built-in "
+                f"{'stage' if of_a_stage else 'section'}. Rename it, for example to `{name}_name`"
             )
     for stage in {"reading", "trace", "rollout"} & set(method.stages):
-        raise ValueError(f"{method.__name__}'s stage `{stage}` would take the hook {stage}_terms. Rename it")
+        raise ValueError(
+            f"{method.__name__}'s stage `{stage}` clashes with the hook {stage}_terms. Rename it"
+        )
 
 
 @cache

@@ -159,7 +159,10 @@ class SelfContainedModule(LightningModule, metaclass=KeepsHyperParameters):
                 parts = list(pretrained_tensors(type(self)(**arguments)))
         except Exception as error:  # A user's constructor may fail in any way, and a save must not.
             log.warning(
-                "Frozen parts are stored whole, as %s cannot be made again: %s", type(self).__name__, error
+                "The checkpoint stores the frozen weights too, because %s could not be constructed a second "
+                "time: %s",
+                type(self).__name__,
+                error,
             )
             return {}
         tensors = (item for _, _, each in parts for item in each.items())

@@ -107,7 +107,7 @@ class FittedModule(StagedModule):
         if skips_a_stage or not any(each.requires_grad for each in self.parameters()):
             raise RuntimeError(f"Call start_stage before each fit, for {', '.join(self.stages)} in turn.")
         if self._has_started and self.trainer.is_global_zero and (complaint := self.undecided_parts()):
-            log.warning("%s. It is left as it is.", complaint)
+            log.warning("%s. Until then, it is not trained.", complaint)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]

@@ -83,7 +83,7 @@ class Graphed:
         if graph:  # On other inputs than it was captured with, so that a value which it took as fixed shows.
             graph.checked = True
             if not agree(replayed, outputs):
-                self.give_up("its replay gave other results than running it")
+                self.give_up("replaying its graph gave different results from running it")
         return outputs
 
     def check_again(self) -> None:
@@ -91,7 +91,7 @@ class Graphed:
             graph.checked = False
 
     def give_up(self, reason: str) -> None:
-        log.warning("cuda_graphs: %s goes on without graphs, because %s.", self.name, reason)
+        log.warning("cuda_graphs: %s continues without graphs, because %s.", self.name, reason)
         self.works, self._graphs, self._record = False, {}, None
 
     def _capture(self, shape: Any, inputs: Tensors) -> None:

@@ -152,9 +152,9 @@ class HiddenStateGuidance(Student):
             return
         if self.trainer.is_global_zero and not leads(teacher.item(), student.item()):
             log.warning(
-                "After %s, the teacher writes no better than a decoder that sees only the image: "
-                "a validation caption's NLL is %.2f against %.2f. Guidance from it is unlikely to help. "
-                "Train the teacher for longer, or see `guidecap diagnose`.",
+                "After the %s stage, the teacher predicts captions no better than a decoder that sees only "
+                "the image: their negative log-likelihoods on validation are %.2f and %.2f. Guidance from "
+                "it is unlikely to help. Train the teacher for longer, or see `guidecap diagnose`.",
                 *(self.stage, teacher, student),
             )
 

@@ -139,7 +139,9 @@ class StagedModule(SelfContainedModule):
                     f"{method}'s {stage} stage must give `{part}` a rate of 0 or more, not {rate}"
                 )
         if not self.parameters_in(stage):
-            raise ValueError(f"{method}'s {stage} stage has nothing to train, as all that it names is frozen")
+            raise ValueError(
+                f"{method}'s {stage} stage has nothing to train, because every part in its `trains` is frozen"
+            )
         if (monitor := self.stage_named(stage).monitor) and tuple(monitor[1:]) not in (("min",), ("max",)):
             raise ValueError(f"The monitor of {method}'s {stage} stage must be a name and 'min' or 'max'")
 

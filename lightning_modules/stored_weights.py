@@ -62,9 +62,10 @@ def reloaded(weights: Weights, module: nn.Module) -> dict[str, Tensor]:
             digests = {key: tensor_digest(each) for key, each in tensors.items() if key not in weights}
             if not expected <= set(digests.values()):
                 raise DataError(
-                    f"The model was trained with other weights in `{path}` than {source} has now. It keeps "
-                    f"only their digest, so restore the files or the revision of "
-                    f"{placeholder.partition(PRETRAINED)[2]} that it was trained with, or train a new model."
+                    f"The model was trained with different weights in `{path}` from those that {source} has "
+                    "now. The checkpoint stores only their checksums, so restore the files or the revision "
+                    f"of {placeholder.partition(PRETRAINED)[2]} that it was trained with, or train a new "
+                    "model."
                 )
             found |= {key: tensors[key].detach() for key, digest in digests.items() if digest in expected}
     return found

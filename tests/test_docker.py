@@ -147,7 +147,7 @@ def test_an_ordinary_user_runs_a_read_only_install(scenes_data, quick, public_fo
     # Matplotlib says that it is using a temporary folder for its settings, and works.
     lines = [line for line in done.stderr.splitlines() if "matplotlib" not in line]
     assert not [
-        line for line in lines if re.search("W&B failed|W&B did not|Read-only|denied|Traceback", line)
+        line for line in lines if re.search("W&B failed|did not reach W&B|Read-only|denied|Traceback", line)
     ]
     assert "#SBATCH" in done.stdout and "CIDEr" in done.stdout
     assert (work / "report.html").stat().st_uid == NOBODY

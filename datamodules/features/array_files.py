@@ -56,7 +56,7 @@ def arrays_in(place: Path) -> Iterator[ArrayFile]:
         try:
             yield from (StoredArray(reader, key) for key in reader.all_keys())
         except lmdb.Error as error:
-            raise DataError(f"{place} is not a whole LMDB ({error}). Copy it again.") from error
+            raise DataError(f"{place} is not a complete LMDB ({error}). Copy it again.") from error
     else:
         yield from (p for p in place.iterdir() if p.suffix.lower() in (".npz", ".npy") and p.name[0] != ".")
 
@@ -76,13 +76,15 @@ def read_array(path: ArrayFile, kinds: str = "fiu") -> np.ndarray:
         raise DataError(f"{path}: {error}") from None
     except Exception as error:  # zipfile, zlib and numpy's header parser each raise their own kinds.
         kind = "HDF5 array" if isinstance(path, Hdf5Array) else ".npy or .npz file"
-        raise DataError(f"{path}: not a whole {kind} ({error!s:.100})") from error
+        raise DataError(f"{path}: not a complete {kind} ({error!s:.100})") from error
 
 
 def _member(names: list[str]) -> str:
     known = [f"{name}.npy" for name in ARRAY_NAMES if f"{name}.npy" in names]
     if not known and len(names) != 1:
-        raise DataError(f"it holds {', '.join(names):.200}; name the features' array feat")
+        raise DataError(
+            f"it holds several arrays ({', '.join(names):.200}); save the features under the name `feat`"
+        )
     return (known or names)[0]
 
 

@@ -41,7 +41,8 @@ class ArrayFolders(FeatureSource):
                 self._folders.setdefault(found, []).append(folder)
         if "box" in self._folders and not pictures:
             log.info(
-                "Leaving out the boxes: they are in pixels, and only --images gives the pictures' sizes."
+                "Leaving out the boxes, because they are in pixels and the images' sizes are unknown. Add "
+                "--images to keep them."
             )
             del self._folders["box"]
         if not self._folders.keys() - {"box"}:
@@ -65,7 +66,7 @@ class ArrayFolders(FeatureSource):
                 yield position, {role: paths[0] for role, paths in own.items()}
             elif own[role]:
                 self.missing.append(
-                    f"{image.place}: both {' and '.join(sorted(map(str, own[role])))} are its"
+                    f"{image.place}: both {' and '.join(sorted(map(str, own[role])))} match this image"
                 )
             else:
                 where = self._folders[role][0]

@@ -71,7 +71,10 @@ class BottomUpFiles(FeatureSource):
             nearest = nearest_in_words(str(self.images[0].id), self.names)
             raise DataError(f"No row of {self.files[0]} has the id of an image. {nearest}.")
         if spare := [problem for position, problem in broken.items() if position in found]:
-            log.warning("These rows are broken, so each image's whole row is used:\n%s", listed(spare))
+            log.warning(
+                "Ignoring these broken rows, because each of their images also has an intact row:\n%s",
+                listed(spare),
+            )
         for position in sorted(wanted - found.keys()):
             image = self.images[position]
             yield broken.get(position) or f"{image.place}: no row of features has the id {image.id}"

@@ -33,15 +33,16 @@ def uses_quick_gelu(options: dict[str, Any], chosen: str | None, begun: dict[str
         kept = begun.get("activation") == QUICK_GELU
         if needed and not (kept or built_in):
             log.warning(
-                "This dataset keeps the GELU that it was begun with, but %s was trained with QuickGELU. "
-                "For CLIP's true features, use a new folder and train again.",
+                "This dataset was started with GELU and keeps it, but %s was trained with QuickGELU. For "
+                "correct CLIP features, prepare a new dataset folder and train again.",
                 backbone,
             )
         return kept
     if needing and "weights" in options and backbone == architecture:
         raise DataError(
-            f"--weights for {backbone} may have been trained with GELU or with QuickGELU. Say whose they "
-            f"are, as in --backbone {needing[-1]}, or give --activation {GELU} or --activation {QUICK_GELU}."
+            f"--weights for {backbone} may have been trained with GELU or with QuickGELU. Add the weights' "
+            f"tag to the name, as in --backbone {needing[-1]}, or give --activation {GELU} or --activation "
+            f"{QUICK_GELU}."
         )
     return needed
 

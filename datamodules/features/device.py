@@ -49,7 +49,8 @@ def _warn_of_unused_gpu() -> None:
     driver, capability, name = found
     cuda = _fitting_cuda(capability, driver)
     fix = (
-        "The wheel fits it, so check CUDA_VISIBLE_DEVICES and that the job was given a GPU."
+        "This build of torch supports that GPU, so check CUDA_VISIBLE_DEVICES and that the job was given a "
+        "GPU."
         if (torch.version.cuda or "")[:2] == cuda[:2]
         else _how_to_install(cuda)
     )
@@ -78,4 +79,4 @@ def _fitting_cuda(capability: float, driver: int | None) -> str:
 
 def _how_to_install(cuda: str) -> str:
     index = f"{WHEELS}/cu{cuda.replace('.', '')}"
-    return f"Install a build that fits: pip install --force-reinstall torch torchvision --index-url {index}"
+    return f"Install a compatible build: pip install --force-reinstall torch torchvision --index-url {index}"

@@ -70,7 +70,7 @@ def load_extractor(description: dict[str, Any] | None) -> Extractor:
         description.get("version") not in DESCRIPTION_VERSIONS
         or description.get("kind") not in OPTIONS_OF_KIND
     ):
-        raise DataError("These features were made by a newer guidecap. Upgrade it.")
+        raise DataError("These features were made by a newer guidecap. Upgrade guidecap to use them.")
     expected = description.get("weights_checksum")
     if expected and (moved := os.environ.get("GUIDECAP_WEIGHTS")):
         description = description | {"weights": moved}

@@ -56,7 +56,7 @@ def hdf5_arrays(path: Path, role: str) -> Iterator[tuple[str, Hdf5Array]]:
         file.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
         found = [each for name in names for each in _arrays_named(name, path, file)]
     except (OSError, RuntimeError, KeyError) as error:
-        raise DataError(f"{path} is not a whole HDF5 file ({error!s:.100}). Copy it again.") from error
+        raise DataError(f"{path} is not a complete HDF5 file ({error!s:.100}). Copy it again.") from error
     # A file may have both 42_features and 42_grids, and then the first is used.
     words = {word for word, _ in found}
     best = {ROLES[word]: word for word in reversed(ROLES) if word in words}
@@ -74,7 +74,9 @@ def _arrays_named(name: str, path: Path, file: Any) -> Iterator[tuple[str, Hdf5A
         beside = (file[group or "/"].get(key) for key in IDS)
         if (ids := next((each for each in beside if getattr(each, "ndim", 0) == 1), None)) is not None:
             if file[name].shape[:1] != ids.shape:
-                raise DataError(f"{path}: {name} has the shape {file[name].shape}, for {len(ids):,} ids.")
+                raise DataError(
+                    f"{path}: {name} has the shape {file[name].shape}, but there are {len(ids):,} image ids."
+                )
             for row, each in enumerate(ids[()].tolist()):
                 stem = each.decode(errors="replace") if isinstance(each, bytes) else str(each)
                 yield stacked[1], Hdf5Array(path, file, name, stem.removesuffix(".0"), row)

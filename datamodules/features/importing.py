@@ -35,7 +35,10 @@ def open_datasets(paths: Sequence[Path]) -> HeldImages | None:
     if not any(map(is_dataset, paths)):
         return None
     if other := next((path for path in paths if not is_dataset(path)), None):
-        raise DataError(f"--features {other} is not a dataset, as the others are. Prepare it as one first.")
+        raise DataError(
+            f"--features {other} is not a dataset, and cannot be mixed with those that are. Prepare it as a "
+            "dataset first."
+        )
     return HeldImages(paths)
 
 

@@ -65,6 +65,6 @@ def weights_error(options: dict[str, Any], error: Exception) -> DataError:
     if options.get("weights"):
         return DataError(f"{options['weights']} does not hold weights for {options['backbone']}: {reason}")
     return DataError(
-        f"Could not fetch the weights of {options['backbone']}: {reason}\n"
-        "Check the name. With no network, fetch them once elsewhere into a shared HF_HOME, or use --weights."
+        f"Could not fetch the weights of {options['backbone']}: {reason}\nCheck the name. If this machine "
+        "has no network, download them on another into a shared HF_HOME, or use --weights."
     )

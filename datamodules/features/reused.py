@@ -149,10 +149,10 @@ class ReusedFeatures(FeatureSource):
         keys = [each.dataset.stored_as(each.at)[1] for each in held]  # Only this thread reads the store.
         with ThreadPoolExecutor(THREADS) as pool:
             verdicts = pool.map(Held.differs_from, held, pictures.values(), keys)
-            differ = list(track(verdicts, "Comparing the pictures", len(pictures)))
+            differ = list(track(verdicts, "Comparing the images", len(pictures)))
         for at in compress(pictures, differ):
             self._problems[at] = (
-                f"{self.images[at].place}: {pictures[at]} is not the picture that "
+                f"{self.images[at].place}: {pictures[at]} is not the image that "
                 f"{self.held.pop(at).dataset.path} was made from"
             )
 

@@ -49,7 +49,7 @@ class AutoExtractor(NetworkExtractor):
             maps, pooled = output.last_hidden_state, getattr(output, "pooler_output", None)
         except (AttributeError, RuntimeError, TypeError, ValueError) as error:
             raise DataError(
-                f"{self.description['backbone']} cannot encode a picture alone: {error}"
+                f"{self.description['backbone']} cannot encode an image without other inputs: {error}"
             ) from error
         if maps.ndim == 3:
             tokens, count = maps, maps.shape[1]
@@ -81,7 +81,10 @@ def _own_transform(options: dict[str, Any]) -> dict[str, Any]:
     mean, deviation = (processor.image_mean, processor.image_std) if normalises else ([0] * 3, [1] * 3)
     ours = (np.divide(colour, 255) - mean) / deviation
     if probe.ndim != 3 or len(probe) != 3 or not np.allclose(probe[:, -1, -1], ours, atol=0.03):
-        raise DataError(f"{name} does more to a picture than resize and normalise it. Use its timm version.")
+        raise DataError(
+            f"The image processor of {name} does more than resize and normalise, which guidecap cannot "
+            "reproduce. Use the model's timm version."
+        )
     return {
         "height": probe.shape[1],
         "width": probe.shape[2],
@@ -102,7 +105,9 @@ class DetrExtractor(NetworkExtractor):
             )
         options = {"regions": min(36, model.config.num_queries)} | options
         if options["regions"] > model.config.num_queries:
-            raise DataError(f"--regions: {options['backbone']} detects at most {model.config.num_queries}.")
+            raise DataError(
+                f"--regions: {options['backbone']} detects at most {model.config.num_queries} regions."
+            )
         size = options.get("image_size") or 800
         transform = {"shorter": size, "longer_at_most": size * 5 // 3, "interpolation": "bilinear"}
         super().__init__(model, options, transform | IMAGENET)

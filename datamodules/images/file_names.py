@@ -78,7 +78,7 @@ def nearest_in_words(wanted: str, names: Sequence[str]) -> str:
     """For a user whose captions and files name the images in different ways."""
     nearest = difflib.get_close_matches(wanted, names[:MOST_COMPARED], n=1, cutoff=0)
     found = f"the nearest name there is {nearest[0]!r}" if nearest else "nothing was found there"
-    return f"The captions want {wanted!r}, and {found}"
+    return f"The captions name the image {wanted!r}, and {found}"
 
 
 def _folded(name: str) -> str:

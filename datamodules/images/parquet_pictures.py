@@ -38,7 +38,9 @@ def opened_parquet(path: Path, content: bytes | None = None, **options: Any) -> 
     except DataError:
         raise
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
-        raise DataError(f"{path} is not a whole Parquet file ({error!s:.100}). Fetch it again.") from error
+        raise DataError(
+            f"{path} is not a complete Parquet file ({error!s:.100}). Download or copy it again."
+        ) from error
 
 
 def picture_leaves(file: Any) -> list[str]:

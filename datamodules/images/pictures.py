@@ -61,8 +61,8 @@ def _decoded(image: Image.Image, path: Path) -> Image.Image:
         is_filler = (np.abs(pixels[:, -1] - 127.5) < 1).all(axis=1)  # libjpeg fills the rest with grey.
         share = 1 - np.cumprod(is_filler[::-1]).mean()
         if share <= 0.5 and path.name != CUT_SHORT_IN_COCO:
-            raise OSError(f"it is cut short, and only {share:.0%} of the picture is there") from None
-        log.warning("%s is cut short. Using what is there, %.0f%% of its rows.", path, 100 * share)
+            raise OSError(f"it is truncated, and only {share:.0%} of the image is there") from None
+        log.warning("%s is truncated. Using the %.0f%% of its rows that can be read.", path, 100 * share)
     return image
 
 

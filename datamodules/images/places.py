@@ -43,7 +43,7 @@ class ImagePlaces:
         needs_all = bool(plain) and not any(map(NameIndex(names).matches, plain))
         if (named := set[str]().union(*holders)) or needs_all:
             containers = [each for each in container_names(folder) if needs_all or Path(each).name in named]
-            for each in track(containers, "Listing the pictures", len(containers)):
+            for each in track(containers, "Listing the images", len(containers)):
                 names += _members(folder, each)
         return names
 

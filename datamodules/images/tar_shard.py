@@ -28,7 +28,7 @@ class TarShard(Container):
             tar.fileobj.seek(tar.offset)
             rest = iter(lambda: tar.fileobj.read(2**20), b"")
             if any(block.strip(b"\0") for block in rest) or tar.fileobj.tell() == tar.offset:
-                raise tarfile.ReadError(f"it breaks off after {len(self.numbers):,} files")
+                raise tarfile.ReadError(f"it ends early, after {len(self.numbers):,} files")
 
     def _add(self, member: tarfile.TarInfo) -> None:
         name = member_name(member.name)
@@ -62,7 +62,7 @@ class TarShard(Container):
         except (tarfile.TarError, OSError, EOFError, zlib.error, lzma.LZMAError) as error:
             reason = str(error).partition(":\n")[0]
             raise DataError(
-                f"{self.path} is not a whole tar file ({reason:.100}). Fetch it again."
+                f"{self.path} is not a complete tar file ({reason:.100}). Download or copy it again."
             ) from error
 
 

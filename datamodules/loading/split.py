@@ -27,7 +27,9 @@ class Split:
     ) -> None:
         self.name = name
         if not (indices := [i for i in captioned(dataset, name) if i not in left_out]):
-            raise DataError(f"{dataset.path} has no captioned images in its {name} split, which is needed.")
+            raise DataError(
+                f"{dataset.path} has no captioned images in its {name} split. Prepare it with some."
+            )
         self.indices = np.array([*indices, *labels], np.int64)
         labelled = (
             replace(dataset.images[index], captions=tuple(own), tokenised=tuple(map(clean, own)))

@@ -44,8 +44,9 @@ def _copy(source: Path, copy: Path, manifest: Manifest) -> None:
     needed, free = sum(manifest.sizes.values()), shutil.disk_usage(copy).free
     if needed > free:
         raise DataError(
-            f"{copy.parent} has {free / 1e9:.2f} GB free, and {source} needs {needed / 1e9:.2f} GB. "
-            "Make room, stage to another folder, or read the dataset where it is."
+            f"{copy.parent} has {free / 1e9:.2f} GB free, and {source} needs {needed / 1e9:.2f} GB. Free "
+            "some space, choose another loader.local_folder, or leave that key out to read the dataset in "
+            "place."
         )
     log.info("Copying %s (%.2f GB) to %s.", source, needed / 1e9, copy)
     for name in (*manifest.sizes, MANIFEST):

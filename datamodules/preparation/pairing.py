@@ -39,7 +39,7 @@ def paired(
             renamed.append(image)
     if files:
         log.info(
-            "%s: taking %s from %s, which is given in the same position.",
+            "%s: taking %s from %s, because the two are in the same position among their options.",
             path,
             counted(len(files), "ambiguous name"),
             own,

@@ -36,15 +36,15 @@ log = logging.getLogger(__name__)
 DEFAULT_BACKBONE = "resnet50.a1_in1k"
 DETR_OVERLAP = (
     "The published DETR was trained on COCO's train2017, which holds about 88% of Karpathy's validation and "
-    "test images, so its features flatter a COCO score. ImageNet's backbones, such as the default, never "
+    "test images, so its features inflate scores on COCO. ImageNet backbones, such as the default, never "
     "saw COCO's labels."
 )
 TELL_APART = (
-    "Where a name could be several pictures, write it in the caption file as it is shown above, with its "
-    "folder. Or give one --captions for each --images or --features, in the same order."
+    "Where a name matches several images, write it in the caption file with its folder, as shown above. Or "
+    "give one --captions for each --images or --features, in the same order."
 )
 NOTHING_EXTRACTED = (
-    "With --features, nothing is extracted from --images. Prepare new or changed pictures as a dataset of "
+    "With --features, nothing is extracted from --images. Prepare new or changed images as a dataset of "
     "their own, and give both datasets as --features. Or leave out --features to extract them all."
 )
 
@@ -150,7 +150,7 @@ def prepare(
         _refuse_problems(problems, source, has_pictures=bool(images))
     if absent := _absent_splits(str(image.split) for image in chosen):
         log.warning(
-            "There are no %s images. --val-list, --test-list or --random-split choose other splits.",
+            "There are no %s images. To change the splits, use --val-list, --test-list or --random-split.",
             " or ".join(absent),
         )
     if options["kind"] == "detr":
@@ -198,7 +198,7 @@ def _shards_to_fill(out: Path, own: Shard, settings: dict[str, Any]) -> list[Sha
         return [Shard(number, count) for number in range(count)]
     if own.count != count:
         raise DataError(
-            f"{out} was begun as {counted(count, 'shard')}. Use --shard I/{count}, or no --shard."
+            f"{out} was started with {counted(count, 'shard')}. Use --shard I/{count}, or leave out --shard."
         )
     return [own]
 
@@ -242,7 +242,7 @@ def _refuse_problems(problems: list[str], source: FeatureSource, has_pictures: b
         problems = problems + source.other_problems()
         title = counted(len(problems), "problem")
         advice += [
-            "Mend them, or add --skip-bad to go on without them and get the whole list in skipped.txt."
+            "Fix them, or add --skip-bad to continue without those images and list them all in skipped.txt."
         ]
     else:
         title = "No image can be used"
@@ -278,11 +278,14 @@ def _weights_digest(path: Path) -> str:
 def _announce(out: Path, manifest: Manifest) -> None:
     counts = ", ".join(f"{manifest.splits[split]:,} {split}" for split in SPLITS if split in manifest.splits)
     log.info(
-        "Prepared %s: %s images, up to %d×%d regions each.",
+        "Prepared %s: %s images, each with up to %d regions of width %d.",
         out,
         counts,
         manifest.max_regions,
         manifest.region_width,
     )
     if copies := copies_across_splits(Dataset(out)):
-        log.warning("The given splits hold copies, and are kept as they are: %s.", copies_in_words(copies))
+        log.warning(
+            "Some images have a copy in another split: %s. The splits are kept as you gave them.",
+            copies_in_words(copies),
+        )

@@ -64,9 +64,9 @@ def verify(dataset: Dataset) -> None:
     """Reads every byte that training would. Raises DataError naming what is damaged."""
     for name in dataset.manifest.shards:  # First, because LMDB itself may crash on a broken tree.
         if faults := _faults(dataset.path / name):
-            raise damaged(dataset.path, f"{name} is not a sound LMDB file ({faults[0]})")
+            raise damaged(dataset.path, f"{name} is not a valid LMDB file ({faults[0]})")
     if (pixels := dataset.stored_pixels) and (faults := _faults(pixels.path)):
-        raise pixels.damaged(f"{pixels.path.name} is not a sound LMDB file ({faults[0]})")
+        raise pixels.damaged(f"{pixels.path.name} is not a valid LMDB file ({faults[0]})")
     changed = []
     for index in track(range(len(dataset)), "Verifying", len(dataset)):
         try:

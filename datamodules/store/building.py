@@ -69,7 +69,10 @@ class Build:
         extractor = self._extractor  # Weights load before anything is written.
         for path in self.out.glob(f"{FEATURES}/*/{STARTED}"):
             if (other := read_note(path)) and not same_features(other["extractor"], extractor):
-                raise DataError(f"{self.out} was begun with other weights. Use those, or another folder.")
+                raise DataError(
+                    f"{self.out} was started with different backbone weights. Use the same weights, or name "
+                    "another folder."
+                )
         with FolderLock(folder) as lock:
             if self._done(shard) not in (None, before):  # Another process has just done it.
                 return
@@ -121,7 +124,8 @@ class Build:
                 rows.append([position, key.hex(), *stored, 0])  # The last is the number of its file.
             else:
                 problems.append(
-                    f"{place}: region and global widths {stored[3:]}, where most have {usual[0][0]}"
+                    f"{place}: its region and global vectors have the widths {stored[3:]}, but most images "
+                    f"have {usual[0][0]}"
                 )
         return rows, problems
 
@@ -131,7 +135,7 @@ class Build:
             write_text(folder / PROBLEMS, "\n".join(problems) + "\n")
             raise DataError(
                 f"{counted(len(problems), 'problem')}, listed in {folder / PROBLEMS}:\n{listed(problems)}\n"
-                "Mend them, or add --skip-bad to go on without them. The work so far is kept."
+                "Fix them, or add --skip-bad to continue without those images. The work so far is kept."
             )
 
     def _done(self, shard: Shard) -> dict[str, Any] | None:
@@ -156,7 +160,11 @@ class Build:
         shards = [Shard(number, count) for number in range(count)]
         notes = [note for shard in shards if (note := self._done(shard))]
         if len(notes) < count:
-            log.info("%d of %d shards are done. The last one to end finishes the dataset.", len(notes), count)
+            log.info(
+                "%d of %d shards are done. The dataset will be complete when the last one finishes.",
+                len(notes),
+                count,
+            )
             return None
         if outdated := self._outdated(dict(zip(shards, notes, strict=True))):
             raise DataError(
@@ -195,7 +203,9 @@ class Build:
         if problems:
             write_text(self.out / "skipped.txt", "\n".join(problems) + "\n")
             log.warning(
-                "Went on without these, all listed in %s:\n%s", self.out / "skipped.txt", listed(problems)
+                "Skipped the following, which are all listed in %s:\n%s",
+                self.out / "skipped.txt",
+                listed(problems),
             )
         images_folder = one_image_folder(self.image_folders, self.out)
         checksums = {name: checksum_of(self.out / name) for name in small}

@@ -74,7 +74,7 @@ def _why_no_manifest(folder: Path) -> str:
     done = len(list(folder.glob(f"{FEATURES}/*/done.json")))
     shards = begun[0].name.rpartition("-")[2]
     state = "" if shards == "1" else f" ({done} of {shards} shards are done)"
-    return f"{folder} is unfinished{state}. Give the same `guidecap prepare` command again to finish it."
+    return f"{folder} is unfinished{state}. Run the same `guidecap prepare` command again to finish it."
 
 
 def damaged(folder: Path, reason: str) -> DataError:

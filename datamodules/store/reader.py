@@ -23,7 +23,7 @@ class ShardReader:
         environment = self._open()
         # Reading a mapped file past its end kills the process.
         if self.path.stat().st_size < (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]:
-            raise lmdb.CorruptedError("it is cut short")
+            raise lmdb.CorruptedError("it is truncated")
         with environment.begin() as transaction:
             return list(transaction.cursor().iternext(values=False))
 

@@ -58,7 +58,7 @@ def read_note(path: Path, newest: int = FORMAT_VERSION) -> dict[str, Any] | None
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError, RecursionError):
-        raise DataError(f"{path} is damaged. Remove that file and give the same command again.") from None
+        raise DataError(f"{path} is damaged. Remove that file and run the same command again.") from None
     if newer:
-        raise DataError(f"{path} was written by a newer guidecap. Upgrade it.")
+        raise DataError(f"{path} was written by a newer guidecap. Upgrade guidecap to read it.")
     return dict(note)

@@ -87,10 +87,10 @@ class LmdbWriter:
 
     def _failure(self, error: lmdb.Error) -> DataError:
         if isinstance(error, lmdb.InvalidError | lmdb.CorruptedError | lmdb.PageNotFoundError):
-            return DataError(f"{self.path} is damaged. Remove that file and give the same command again.")
+            return DataError(f"{self.path} is damaged. Remove that file and run the same command again.")
         return DataError(
-            f"Could not write {self.path} ({error}). If the disk or your quota is full, make room and give "
-            "the same command again: it carries on from where it stopped."
+            f"Could not write {self.path} ({error}). If the disk or your quota is full, free some space and "
+            "run the same command again. It resumes where it stopped."
         )
 
 

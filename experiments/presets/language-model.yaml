@@ -1,5 +1,5 @@
 # A pretrained language model that reads the image as a prefix, as in ClipCap (Mokady et al. 2021), and is adapted
-# by LoRA (Hu et al. 2022). The recipe is [ours].
+# by LoRA (Hu et al. 2022). The training settings are our choice.
 preset: fc
 method: language-model
 language_model:
@@ -26,7 +26,7 @@ self_critical:
 search:
   no_unknown: true
 sizes:
-  small:  # One epoch, in many small steps, which is too few to need dropout.
+  small:  # One epoch of many small steps. That is too short to over-fit, so there is no dropout.
     language_model: &cheap {name: distilbert/distilgpt2}
     model: &plain {dropout: 0.0}
     cross_entropy: {learning_rate: 1.0e-3, weight_decay: 0.01, warmup_epochs: 0.04, batch_size: 8, epochs: 1}

@@ -1,4 +1,4 @@
-# Up-Down with both LTG's guide and HSG's teacher. Neither paper reports this combination.
+# Up-Down with both LTG's guiding network and HSG's teacher. Neither paper reports this combination.
 preset: updown-hsg
 method: updown-ltg-hsg
 attributes:  # The same settings as in the LTG presets.

@@ -22,12 +22,16 @@ RECIPE = (
 
 
 def demo(
-    out: Annotated[Path, typer.Option(help="Where the pictures, dataset and runs go.")] = Path(
+    out: Annotated[Path, typer.Option(help="The folder for the demo's images, dataset and runs.")] = Path(
         "guidecap-demo"
     ),
     photos: Annotated[
         bool,
-        typer.Option("--photos", help="Instead, fetch Flickr8k (1 GB) and train a model for photographs."),
+        typer.Option(
+            "--photos",
+            help="Download Flickr8k (1 GB) and train a model for photographs, instead of using synthetic "
+            "scenes.",
+        ),
     ] = False,
 ) -> None:
     """Draw synthetic scenes, then train, evaluate and report on all four methods. Takes a few minutes."""
@@ -84,5 +88,5 @@ def _scenes(out: Path) -> None:
         print(f"\n{images / image.file}\n  {'reference':<19} {max(image.captions, key=len)}")
         for method, result in results.items():
             print(f"  {method:<19} {result.predictions[image.id]}")
-    print(f"\nOpen {report} in a browser, and point at a word to see where it looked.")
+    print(f"\nOpen {report} in a browser, and point at a word to see where the model looked.")
     print("Next:", shlex.join(["guidecap", "caption", str(runs[-1]), str(images / image.file)]))

@@ -22,7 +22,7 @@ def diagnose(
         bool, typer.Option("--json", help="Print JSON with every measurement, instead of sentences.")
     ] = False,
 ) -> None:
-    """Measure whether a run's guide or teacher is informative, and whether the decoder uses it.
+    """Measure what a run's guides, guiding vector or teacher know, and whether its decoder uses that.
 
     It prints its findings and writes no files. It never reads the test split.
     """
@@ -42,4 +42,4 @@ def diagnose(
         for finding in each.findings:
             print(textwrap.fill(finding, 100, initial_indent="  - ", subsequent_indent="    "))
     if len(found) == 1:
-        print("\nThis method has no guide or teacher to check.")
+        print("\nThis method has no guide, guiding vector or teacher to check.")

@@ -20,12 +20,17 @@ from guidecap.runs.summary import summarise_run
 def info(
     paths: Annotated[
         list[Path],
-        typer.Argument(metavar="DATA|RUN...", help="A dataset, a run, several runs, or a folder of runs."),
+        typer.Argument(
+            metavar="DATA|RUN...",
+            help="One dataset, one or more run folders, or a folder of runs such as a study's.",
+        ),
     ],
-    verify: Annotated[bool, typer.Option("--verify", help="Read all of a dataset, to find damage.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Write only JSON to standard output.")] = False,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Read the whole dataset and check that it is not damaged.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the same information as JSON.")] = False,
 ) -> None:
-    """Show what a dataset holds, how far a run has come, or one row for each of many runs."""
+    """Show what a dataset holds, or the progress of one or more runs. It writes no files."""
     path, alone = paths[0], len(paths) == 1
     facts: Any
     as_text: Callable[[Any], str]
@@ -37,7 +42,7 @@ def info(
         )
         raise ExperimentError(f"{problem}. Name a folder made by `guidecap prepare`, `train` or `study`.")
     elif verify:
-        raise ExperimentError("--verify is for datasets, one at a time, and not for runs. Leave it out.")
+        raise ExperimentError("--verify works only on a single dataset, and not on runs. Leave it out.")
     elif alone and RunFolder.holds_run(path):
         facts, as_text = summarise_run(runs[0]), _run_text
     else:
@@ -68,7 +73,7 @@ def _runs_text(runs: list[dict[str, Any]]) -> str:
     lines += [f"{run['path']}: {run['reason'].splitlines()[0]}" for run in runs if run["reason"]]
     lines.append(f"{counts}; {decimal(sum(run['bytes'] for run in runs))} in all. CIDEr is ×100.")
     if any(_left_text(run).startswith("~") for run in runs):
-        lines.append("A time with ~ assumes that the later stages keep this stage's pace.")
+        lines.append("A time with ~ assumes that the later stages run at the current stage's speed.")
     return "\n".join(lines)
 
 
@@ -123,7 +128,9 @@ def _progress_text(facts: dict[str, Any]) -> str:
     if facts["state"] == "stopped":
         return f"{'killed' if facts['reason'] else 'stopped'} {place}; `guidecap train RUN` resumes it"
     if stage := facts["stopped_at"]:
-        return f"finished as far as until={stage}; `guidecap train RUN until=null` goes on"
+        return (
+            f"finished as far as until={stage}; `guidecap train RUN until=null` trains the remaining stages"
+        )
     return "finished"
 
 
@@ -157,7 +164,7 @@ def _dataset_text(facts: dict[str, Any]) -> str:
         lines.append(f"{split:<8}{images:>10,}{facts['captions'][split]:>10,}{rate:>10}")
     lengths = "mean {mean:.1f} words, median {median}, 99% up to {p99}, longest {max}"
     rows = {
-        "Vocabulary": "{size:,} (training words seen {min_count} times or more, the end and UNK)".format(
+        "Vocabulary": "{size:,} (training words seen {min_count}+ times, plus the end and UNK tokens)".format(
             **facts["vocabulary"]
         ),
         "Caption length": facts["caption_length"] and lengths.format(**facts["caption_length"]),

@@ -15,18 +15,31 @@ CONTEXT_SETTINGS = {"ignore_unknown_options": True}  # For --key=value, which a 
 
 def train(
     preset: Annotated[
-        str, typer.Argument(help="A preset, such as updown-hsg, your own YAML file, or a run to resume.")
+        str,
+        typer.Argument(
+            help="What to train: a preset such as updown-hsg, your own YAML file, or a run folder to resume."
+        ),
     ],
     settings: Annotated[
         list[str] | None,
-        typer.Argument(help="data=DATASET out=RUN, then size=small, seed=1 or any other key."),
+        typer.Argument(
+            help="data=DATASET and out=RUN, then any other config keys as key=value, such as size=small or "
+            "seed=1."
+        ),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the cost, the config and the stages. Write nothing.")
+        bool,
+        typer.Option(
+            "--dry-run",
+            help="Print the estimated cost, the resolved config and the stages, and write nothing.",
+        ),
     ] = False,
     time_steps: TimeSteps = False,
 ) -> None:
-    """Train every stage of a preset. The same command, or `guidecap train RUN`, resumes an unfinished run.
+    """Train every stage of a preset on a dataset.
+
+    It writes the checkpoints, config, metrics and log to the run folder that out= names.
+    To resume an unfinished run, run the same command again, or `guidecap train RUN`.
 
     Presets: {presets}.
     """
@@ -57,7 +70,7 @@ def train(
     except Interrupted as stop:
         # Only one rank fails, or Lightning and srun would kill it for another's failure as it tidies up.
         if is_first_process():
-            log.info("Stopped by %s, after saving. The same command resumes the run.", stop)
+            log.info("Stopped by %s, after saving. Run the same command again to resume.", stop)
             raise typer.Exit(stop.exit_status) from stop
     except Exception:
         exit_without_teardown()

@@ -102,8 +102,8 @@ def check_method(config: Config) -> None:
     for stage in stages:
         if config.guides and stage in captioning and not config.stage(stage).restval:
             raise ExperimentError(
-                f"{stage}.restval=false would not keep restval out of the guides. "
-                "Prepare a dataset without those images."
+                f"{stage}.restval=false cannot be used with guides, which would still read the restval "
+                "images. Prepare a dataset without those images."
             )
         if not (kind.declares(stage) or hasattr(kind, f"{stage}_terms")):
             raise ExperimentError(
@@ -116,7 +116,9 @@ def check_method(config: Config) -> None:
     try:
         inspect.Signature(list(parameters_of(kind).values())).bind(None, **arguments)
     except TypeError as error:
-        raise ExperimentError(f"The `options` do not fit {config.method}: it is {error}.") from error
+        raise ExperimentError(
+            f"The `options` do not match the constructor of {config.method}: {error}."
+        ) from error
     try:
         kind.check_settings(flat_config(config))
     except ValueError as error:
@@ -129,13 +131,13 @@ def _check_teacher(config: Config) -> None:
     if not hsg.teacher:
         for name in hsg.outside_only:
             if getattr(hsg, name) != keys_of()[f"hsg.{name}"].default:
-                raise ExperimentError(f"hsg.{name} needs a teacher from outside. Give hsg.teacher too.")
+                raise ExperimentError(f"hsg.{name} applies only to an external teacher. Set hsg.teacher too.")
         return
     meant = {"cross_entropy_weight": "match_weight", "self_critical_weight": "self_critical_match_weight"}
     for papers, own in meant.items():
         if f"hsg.{papers}" in config.given and f"hsg.{own}" not in config.given:
             raise ExperimentError(
-                f"hsg.{papers} is for the paper's teacher. With hsg.teacher, give hsg.{own}."
+                f"hsg.{papers} applies only to the paper's teacher. With hsg.teacher, set hsg.{own} instead."
             )
 
 

@@ -36,7 +36,8 @@ def check_name(asked: Config, config: Config) -> None:
     for key in set(PLACEHOLDER.findall(asked.out)) - asked.given:
         if before.get(key) != after.get(key):
             raise ExperimentError(
-                f"out= has {{{key}}}, which comes from the source. Give {key}={after[key]}."
+                f"out= has {{{key}}}, whose value this run inherits from its init= or STAGE.source. Add "
+                f"{key}={after[key]} to the command."
             )
 
 
@@ -53,7 +54,7 @@ def _filled(out: str, config: Config, not_in_id: Sequence[str]) -> str:
             return agents_run_id() or xxhash.xxh3_64_hexdigest(settings.encode())[:8]
         if match[1] not in values:
             raise ExperimentError(
-                f"out= has {match[0]}, which is no setting.{nearest(match[1], [*values, 'id'])}"
+                f"out= has {match[0]}, which is not a setting.{nearest(match[1], [*values, 'id'])}"
             )
         return re.sub(r"[^\w.+-]", "_", as_text(values[match[1]]))
 

@@ -44,7 +44,7 @@ def layered(recipe: str, overrides: Iterable[str] | Flat = ()) -> Config:
     method = str(last.get("method") or _latest([data for _, data in layers], "method", ""))
     if not method:
         raise ExperimentError(
-            f"{files[-1][0]}: No method is named. Start it with a line such as `preset: fc`."
+            f"{files[-1][0]} names no preset or method. Start it with a line such as `preset: fc`."
         )
     check_method_name(method)
     read = [(path, checked(flatten(data), str(path), method)) for path, data in layers]

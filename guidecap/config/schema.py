@@ -56,7 +56,7 @@ class SelfCriticalConfig(StageOptions):
         for name in self.reward_weights:
             check("reward", name, RewardName)
         if not any(self.reward_weights.values()) or not all(map(math.isfinite, self.reward_weights.values())):
-            raise ValueError(f"reward needs finite weights, not all 0, and has {self.reward}")
+            raise ValueError(f"reward needs finite weights that are not all 0, but is {self.reward}")
 
     @property
     def reward_weights(self) -> dict[str, float]:

@@ -45,7 +45,7 @@ def diagnose(
     )
     if learnt.words != vocabulary.words:
         raise ExperimentError(
-            f"{path} has other training captions than {run or model.path} learnt from. "
+            f"The training captions of {path} differ from those that {run or model.path} was trained on. "
             "Give the dataset that it was trained on with --data."
         )
     trained = pictures_behind(model.path, model.header, path)

@@ -49,7 +49,8 @@ def export(
             scores = evaluate([run], stage=stage, data=data, metrics=metrics, unseen_only=unseen_only).scores
     if not scores:
         log.warning(
-            "The model card has no scores. Give --data, with captioned test images that are new to it."
+            "The model card has no scores. To add them, give --data a dataset with captioned test images "
+            "that the model was not trained on."
         )
     elif model.trained_until != "self_critical":  # The run's own reward has not shaped these weights.
         scores.signature["reward"] = "unknown" if model.config.init else "none"
@@ -71,7 +72,9 @@ def _without_paths(model: TrainedModel) -> Header:
     if extractor and "weights" in extractor:  # The checksum still tells which they are.
         extractor["weights"] = Path(extractor["weights"]).name
         log.warning(
-            "To caption pictures, others need %s too, named by GUIDECAP_WEIGHTS.", extractor["weights"]
+            "To caption images with this export, others also need the backbone's weights %s, and must set "
+            "GUIDECAP_WEIGHTS to their path.",
+            extractor["weights"],
         )
     config = matching(flat_config(model.config), [*SETTINGS, "datamodule", *sections])
     if teacher := config.get("hsg.teacher"):  # The student needs neither its teacher nor that one's dataset.
@@ -84,7 +87,12 @@ def _without_paths(model: TrainedModel) -> Header:
     for key, value in config.items():
         if isinstance(value, str) and Path(value).is_absolute() and Path(value).name:
             config[key] = Path(value).name
-            log.warning("%s is exported as %s, to be found in the current folder.", key, config[key])
+            log.warning(
+                "%s is exported without its folder, as %s. Whoever loads the export needs that in their "
+                "current folder.",
+                key,
+                config[key],
+            )
     return replace(model.header, config=config, extractor=extractor)
 
 

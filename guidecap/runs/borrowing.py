@@ -79,7 +79,8 @@ def with_borrowed_settings(config: Config) -> tuple[Config, Flat]:
                 carried[key] = value
         if conflicts and not taken:  # Once it is taken, the run's own record is checked instead.
             raise ExperimentError(
-                f"{place} does not fit this run:{conflicts}\nGive its values, or train {stage} again."
+                f"{place} was trained with different settings from this run:{conflicts}\nUse its values, or "
+                f"train the {stage} stage again."
             )
         config = changed(config, carried)
     return config, recorded

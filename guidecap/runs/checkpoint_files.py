@@ -29,8 +29,9 @@ def write_checkpoint(
     buffer.seek(0)
     if foreign := torch.serialization.get_unsafe_globals_in_checkpoint(buffer):
         raise ExperimentError(
-            f"{path} could not be resumed, as it would hold {', '.join(foreign)}. Keep a callback's or an "
-            "optimiser's state to tensors, numbers, text, lists and dicts."
+            f"{path} cannot be saved, because it would hold {', '.join(foreign)}, which is not safe to "
+            "load. Limit the state of callbacks and optimisers to tensors, numbers, strings, lists and "
+            "dicts."
         )
     with atomic_file(path, keep_old_as) as file:
         file.write(buffer.getbuffer())
@@ -49,8 +50,11 @@ def read_checkpoint(path: Path) -> tuple[Header, dict[str, Any]]:
             ) from error
         except (RuntimeError, ValueError, EOFError) as error:
             run = RunFolder(path.parent.parent)
-            mend = run.mend(path.parent.name) if run.holds_run(run.path) and path.name == "best.ckpt" else ""
-            raise DamagedCheckpoint(f"{path} is damaged, or is not a checkpoint. {mend}".rstrip()) from error
+            is_best = run.holds_run(run.path) and path.name == "best.ckpt"
+            advice = run.how_to_fix(path.parent.name) if is_best else ""
+            raise DamagedCheckpoint(
+                f"{path} is damaged, or is not a checkpoint. {advice}".rstrip()
+            ) from error
     if not isinstance(content, dict) or HEADER not in content:
         raise ExperimentError(f"{path} is not a checkpoint of a guidecap module.")
     if (version := content[HEADER]["format_version"]) > FORMAT_VERSION:

@@ -47,8 +47,8 @@ def stages_to_do(folder: RunFolder, config: Config, fingerprint: str) -> list[st
     record = folder.record()
     if record.fingerprint != fingerprint:
         raise ExperimentError(
-            f"{folder.path} was trained on another dataset ({record.data}) than {config.data}. "
-            "Choose another out=."
+            f"{folder.path} was trained on a different dataset ({record.data}) from {config.data}. Choose "
+            "another out=."
         )
     ours = _settings(folder, config)
     _check_settings(folder, record, config, ours)
@@ -83,7 +83,7 @@ def record_launch(
     settings = _settings(folder, config)
     if old and (new := differences(old.settings, settings)):
         log.info(
-            "Changed for what is still to be trained:%s",
+            "These settings have changed, and apply to the rest of the training:%s",
             new.replace(" there,", " before,").replace(" here", " now"),
         )
     taken = {
@@ -121,7 +121,9 @@ def record_search(folder: RunFolder, config: Config) -> None:
         with FolderLock(folder.path):
             text = yaml.dump(written | {"search": search}, Dumper=Dumper, sort_keys=False, allow_unicode=True)
             write_text(folder.config, text)
-        log.info("Its search settings are changed, and `evaluate` and `caption` will use the new ones.")
+        log.info(
+            "The run's search settings have changed, and `evaluate` and `caption` will use the new ones."
+        )
 
 
 def warn_of_edited_code(folder: RunFolder, digests: dict[str, str]) -> None:
@@ -173,8 +175,8 @@ def _check_settings(folder: RunFolder, record: RunRecord, config: Config, ours: 
     free = more_epochs | {key for key, _ in source_ids(config).items() & record.source_ids.items()}
     if found := differences(theirs | {key: ours[key] for key in free if key in ours}, ours):
         raise ExperimentError(
-            f"{folder.path} holds a run with other settings:{found}\n"
-            "Give the same settings to resume it, or another out=."
+            f"{folder.path} holds a run with other settings:{found}\nUse the same settings to resume it, or "
+            "choose another out=."
         )
 
 

@@ -47,7 +47,10 @@ def read_export(source: Path, file: Callable[[str], Path], trust_code: bool) -> 
     header = read_versioned(file(EXPORT_CONFIG), _checked_header, FORMAT_VERSION)
     method = str(header.config.get("method"))
     if method not in METHODS and ":" not in method:
-        raise ExperimentError(f"{source} is a {method}, which this guidecap lacks. Upgrade it.")
+        raise ExperimentError(
+            f"{source} uses the method {method}, which this version of guidecap does not have. Upgrade "
+            "guidecap."
+        )
     built_in = checked({"guides": header.config.get("guides", [])}, str(source / EXPORT_CONFIG), "")
     named = [method, *(name_and_arguments(guide)[0] for guide in built_in["guides"] if guide)]
     if (code := [name for name in named if ":" in name]) and not trust_code:

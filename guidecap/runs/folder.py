@@ -103,7 +103,10 @@ class RunFolder:
     def record(self) -> RunRecord:
         if not self.holds_run(self.path):
             problem = f"it has no {RECORD}" if self.path.exists() else "it does not exist"
-            raise ExperimentError(f"{self.path} is not a run: {problem}. Give the out= of `guidecap train`.")
+            raise ExperimentError(
+                f"{self.path} is not a run: {problem}. Name the folder that you gave as out= to `guidecap "
+                "train`."
+            )
         return read_versioned(self.path / RECORD, typed_record(RunRecord), FORMAT_VERSION)
 
     def write_record(self, record: RunRecord) -> None:
@@ -149,23 +152,24 @@ class RunFolder:
     def check_kept(self, stage: str) -> None:
         """Refuses a stage that has ended and whose result has since been deleted."""
         if self.summary(stage) and not self.best(stage).exists():
-            raise ExperimentError(f"{self.best(stage)} is missing. {self.mend(stage)}")
+            raise ExperimentError(f"{self.best(stage)} is missing. {self.how_to_fix(stage)}")
 
     def damage(self, stage: str) -> str | None:
         """What is wrong with the stage's best checkpoint, and what can be done."""
         if self.best(stage).exists() and not is_whole(self.best(stage)):
-            return f"{self.best(stage)} is damaged. {self.mend(stage)}"
+            return f"{self.best(stage)} is damaged. {self.how_to_fix(stage)}"
         return None
 
     def check_whole(self, stage: str) -> None:
         if problem := self.damage(stage):
             raise ExperimentError(problem)
 
-    def mend(self, stage: str) -> str:
-        summary, again = self.summary(stage), f"remove {self.path / stage} and give the train command again"
+    def how_to_fix(self, stage: str) -> str:
+        summary, again = self.summary(stage), f"remove {self.path / stage} and run the train command again"
         if not summary:
             return (
-                "Restore it from a copy, or remove it: the stage then keeps the best that is still to come."
+                "Restore it from a copy, or remove it, and the stage will keep the best of its remaining "
+                "epochs."
             )
         if summary.best_epoch == summary.epochs and self.last(stage).exists() and is_whole(self.last(stage)):
             return f"The last epoch was the best, so copy last.ckpt over it. Or {again}."

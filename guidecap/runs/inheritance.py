@@ -69,7 +69,10 @@ def with_inherited_network(config: Config) -> Config:
     if conflicts := [
         f"\n  {key}: {theirs[key]} there, {ours[key]} here" for key in carried if key in config.given
     ]:
-        raise ExperimentError(f"init={config.init} is another network:{''.join(conflicts)}\nLeave those out.")
+        raise ExperimentError(
+            f"init={config.init} has a different architecture from this run:{''.join(conflicts)}\nLeave "
+            "those settings out."
+        )
     return changed(config, carried)
 
 

@@ -29,8 +29,8 @@ def read_metrics(path: Path) -> list[Row]:
         return sorted((_row(columns, cells) for cells in reader if cells), key=itemgetter("step"))
     except (ValueError, csv.Error) as error:
         raise ExperimentError(
-            f"{path}, line {reader.line_num}: {error}. Fix the line, or move the file away: "
-            "only the curves are in it."
+            f"{path}, line {reader.line_num}: {error}. Fix the line, or move the file away, which loses "
+            "only the training curves."
         ) from error
 
 

@@ -41,9 +41,9 @@ def find_checkpoint(run: Path, stage: str | None = None) -> Path:
         raise ExperimentError(f"{run} captions images only after {' or '.join(stages)}, not after {stage}.")
     folder.check_kept(stage or stages[-1])
     if not trained or (stage and stage not in trained):
-        mend = "with until=null" if folder.stopped_at() else "again"
+        how = "with until=null" if folder.stopped_at() else "again"
         raise ExperimentError(
-            f"{run} has no {stage or stages[0]} checkpoint yet. Give its train command {mend}."
+            f"{run} has no {stage or stages[0]} checkpoint yet. Run its train command {how}."
         )
     if not folder.finished(stage or stages[-1]) and folder.stopped_at() != (stage or trained[-1]):
         log.warning("%s is unfinished. Using the best %s checkpoint so far.", run, stage or trained[-1])

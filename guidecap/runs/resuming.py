@@ -21,14 +21,16 @@ def resume_point(folder: RunFolder, stage: str, is_rank_zero: bool) -> Path | No
             continue
         except DamagedCheckpoint:
             if is_rank_zero:
-                log.warning("%s is damaged. Going back to the point before it.", path)
+                log.warning("%s is damaged. Going back to the checkpoint before it, if there is one.", path)
                 path.replace(path.with_suffix(".damaged"))  # Or the next save would keep it as `previous`.
             continue
         if is_rank_zero:
             log.info("%s: resuming from step %d", stage, step)
         return path
     if folder.summary(stage):
-        raise ExperimentError(f"{stage} cannot have more epochs, because it has no whole last.ckpt.")
+        raise ExperimentError(
+            f"{stage} cannot have more epochs, because its last.ckpt is missing or damaged."
+        )
     if is_rank_zero and folder.begun(stage):
         log.warning(
             "%s starts again, because %s is missing. Its best.ckpt stays until it is beaten.",

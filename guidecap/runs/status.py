@@ -16,7 +16,7 @@ from guidecap.runs.folder import RunFolder, StageSummary
 from guidecap.runs.liveness import live_folders
 from guidecap.runs.metrics_file import Row, read_metrics
 
-KILLED = "It was killed before it could save. It resumes from its last checkpoint."
+KILLED = "It was killed before it could save, and will resume from its last checkpoint."
 
 
 @dataclass
@@ -92,7 +92,10 @@ def _read(folder: RunFolder, status: RunStatus) -> None:
     status.seconds_left = None if isinstance(reached, StageSummary) else reached.seconds_left
     if folder.failure.exists():
         reason = folder.failure.read_text("utf-8", errors="replace").strip()
-        status.state, status.reason = "failed", reason or "It could not write why. The disk may be full."
+        status.state, status.reason = (
+            "failed",
+            reason or "The reason could not be recorded. The disk may be full.",
+        )
     elif (folder.path / LEASE).exists():
         status.reason = KILLED
 

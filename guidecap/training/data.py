@@ -24,8 +24,8 @@ def tokenizer_of(config: Config, init: Origin | None) -> str | Pieces:
     name = config.captions.tokenizer
     if init and init.tokenizer != name and (init.tokenizer_json or name.startswith(HUB)):
         raise ExperimentError(
-            f"init={config.init} writes the tokens of {init.tokenizer}, which are not those of {name}. "
-            "Leave captions.tokenizer out."
+            f"init={config.init} uses the tokenizer {init.tokenizer}, and this run asks for {name}. Leave "
+            "captions.tokenizer out."
         )
     stored = (init or _own_origin(RunFolder(config.out))) if name.startswith(HUB) else None
     return (stored.vocabulary.pieces or name) if stored and stored.tokenizer == name else name

@@ -54,9 +54,9 @@ class FirstWeights:
         shown = dict.fromkeys(_widest(name, parts) for name in new)
         share, known = sum(sizes.get(name, 0) for name in taken) / sum(sizes.values()), len(self.header.words)
         return (
-            f"Starting from {self.name} ({self.header.config['method']} after {self.header.stage}). "
-            f"Taken: {known:,} words and {share:.0%} of the network. "
-            f"New: {', '.join([f'{len(module.origin.words) - known:,} words', *shown])}."
+            f"Starting from {self.name} ({self.header.config['method']} after {self.header.stage}). Reusing "
+            f"{known:,} words and {share:.0%} of the weights. Newly initialised: "
+            f"{', '.join([f'{len(module.origin.words) - known:,} words', *shown])}."
         )
 
     def keep_in(self, folder: RunFolder) -> None:

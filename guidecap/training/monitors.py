@@ -78,7 +78,7 @@ def _validation_names(module: CaptioningModule) -> set[str]:
 
 
 def _not_logged(callback: Any, stage: str, logged: Collection[str]) -> ExperimentError:
-    lenient = ", or give it `strict: false` to pass over such a stage" if hasattr(callback, "strict") else ""
+    lenient = ", or give it `strict: false` to skip such a stage" if hasattr(callback, "strict") else ""
     return ExperimentError(
         f"trainer.callbacks: {type(callback).__name__} monitors {callback.monitor}, which the {stage} stage "
         f"has not logged. It logs {', '.join(sorted(logged))}. In a new run, monitor one of those{lenient}."

@@ -125,8 +125,8 @@ def explained_failures(stage: str, run: Path) -> Iterator[None]:
         if not _lost_a_worker(error):
             raise
         raise ExperimentError(
-            "A loader worker was killed, most often for lack of memory. The same command resumes the run: "
-            "give it more memory (and /dev/shm), or lower loader.workers."
+            "A DataLoader worker was killed, probably for lack of memory. Give the job more memory (and "
+            "/dev/shm) or lower loader.workers, and run the command again to resume."
         ) from error
 
 

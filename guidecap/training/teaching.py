@@ -51,7 +51,9 @@ class Teaching:
             )
             check_features(data.dataset, self.header, "the teacher")
         except (DataError, ExperimentError) as error:
-            raise ExperimentError(f"{self.name}: {error} hsg.teacher_data names its dataset.") from error
+            raise ExperimentError(
+                f"{self.name}: {error} Name the teacher's dataset with hsg.teacher_data."
+            ) from error
         self.view = TeachersView(data.images, self._places_in(data.dataset))
         self.pictures = pictures_behind(stored.path, self.header, data.dataset.path, dataset.path)
         seen = self.to_label + self._seen_through(data.dataset)
@@ -101,7 +103,9 @@ class Teaching:
                 check_features(self.dataset, header, checkpoint)
                 return self.dataset.path
         if not (path := run.record().data if run else header.origin.path):
-            raise ExperimentError("It needs the training images with its own features.")
+            raise ExperimentError(
+                "The teacher needs a dataset of the training images with the features that it was trained on."
+            )
         return Path(path)
 
     def _places_in(self, theirs: Dataset) -> dict[int, int]:
@@ -111,7 +115,8 @@ class Teaching:
             raise ExperimentError(
                 f"{self.name}: its dataset {theirs.path} lacks {len(missing):,} of the {len(needed):,} "
                 f"training images that it has to see, such as {self.dataset.images[missing[0]].file}. "
-                "Prepare the same pictures with the teacher's features, and give that as hsg.teacher_data."
+                "Prepare the same images with the teacher's features, and name that dataset as "
+                "hsg.teacher_data."
             )
         return places
 
@@ -126,9 +131,9 @@ class Teaching:
             theirs.tokenizer_json or theirs.tokenizer
         ):
             raise ExperimentError(
-                f"{self.name} reads the tokens of {theirs.tokenizer}, and the student those of "
-                f"{ours.tokenizer}. Give captions.tokenizer={theirs.tokenizer}, or use only the teacher's "
-                "captions, with hsg.labels=1 and hsg.match_weight=0."
+                f"{self.name} uses the tokenizer {theirs.tokenizer}, and the student uses {ours.tokenizer}. "
+                f"Set captions.tokenizer={theirs.tokenizer}, or use only the teacher's captions, with "
+                "hsg.labels=1 and hsg.match_weight=0."
             )
         for name, value in data.extras(0).items() if self.hsg.labels else ():
             if isinstance(value, list):

@@ -16,7 +16,7 @@ def missing_extra(lora: bool) -> str | None:
     """A complaint, if what the model needs is not installed."""
     for package in ("transformers", "peft") if lora else ("transformers",):
         if not find_spec(package):
-            return f"The language model needs {package}. Install it with `pip install '.[{package}]'`"
+            return f"The language model needs {package}. Install it with `pip install 'guidecap[{package}]'`"
     return None
 
 
@@ -41,7 +41,11 @@ def load_causal_lm(name: str, dropout: float) -> Any:
         reason = " ".join(str(error).split())
         raise DataError(
             f"language_model.name={name} must name a causal language model, on Hugging Face or in a folder. "
-            + ("It needs code of its own, which is never run." if "trust_remote_code" in reason else reason)
+            + (
+                "It needs its own Python code, which guidecap does not run."
+                if "trust_remote_code" in reason
+                else reason
+            )
         ) from error
     if missing := sorted(report["missing_keys"]):  # transformers has filled them with random numbers.
         raise DataError(f"{name} lacks some weights of a causal language model, such as {missing[0]}.")
@@ -75,7 +79,7 @@ def token_ids(model: Any, name: str, vocabulary: Vocabulary) -> list[int]:
     )
     if not (pieces and is_own):
         raise DataError(
-            f"{name} cannot read the tokens of {vocabulary.tokenizer}. Give captions.tokenizer={HUB}{name}."
+            f"{name} needs its own tokenizer, not {vocabulary.tokenizer}. Set captions.tokenizer={HUB}{name}."
         )
     end = model.config.get_text_config().eos_token_id
     ids = [end[0] if isinstance(end, list) else end, *map(pieces.backend.token_to_id, vocabulary.words)]

@@ -49,7 +49,7 @@ class Search(Checked):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.sample and (self.beam > 1 or self.length_penalty):
-            raise ValueError("sample cannot go with a beam above 1 or a length_penalty")
+            raise ValueError("sample cannot be combined with a beam above 1 or a length_penalty")
         if not self.sample and (self.temperature, self.top_k, self.top_p) != (1, 0, 1):
             raise ValueError("temperature, top_k and top_p apply only with sample")
         if not self.sample and self.n_best > self.beam:
@@ -72,13 +72,14 @@ class Search(Checked):
         if vocabulary is None:
             raise ValueError("a prefix needs the model's vocabulary")
         if not (tokens := vocabulary.tokenise(self.prefix)):
-            raise ValueError(f"the prefix {self.prefix!r} has no letters, and this model writes nothing else")
+            raise ValueError(f"the prefix {self.prefix!r} has no letters, and this model writes only letters")
         kind, pieces = "pieces" if vocabulary.pieces else "words", vocabulary.pieces
         if unknown := [pieces.join([each]) if pieces else each for each in tokens if each not in vocabulary]:
             raise ValueError(f"the prefix has {kind} that the model does not know: {', '.join(unknown)}")
         if len(tokens) >= max_length:
             raise ValueError(
-                f"the prefix has {len(tokens)} {kind}, which leaves no room in a caption of {max_length}"
+                f"the prefix has {len(tokens)} {kind}, which leaves no room in a caption of at most "
+                f"{max_length}"
             )
         return tuple(vocabulary.ids(self.prefix))
 

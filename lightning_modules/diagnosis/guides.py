@@ -56,9 +56,10 @@ def diagnose_guides(
         own |= {key: val[key][at].item() for key in ("precision", "nll_shuffled", "gate")}
         figures[name] = own
         findings.append(
-            f"Of the top {TOP} words of `{name}`, {own['precision']:.0%} are in a new image's captions. The "
-            f"NLL is {val['nll']:.2f} with an image's own scores, and {own['nll_shuffled']:.2f} with "
-            f"another image's. Its mean gate is {own['gate']:.2f}{_extremes(val, at, vocabulary)}."
+            f"Of the top {TOP} words of the guide `{name}`, {own['precision']:.0%} are in a validation "
+            f"image's captions. The NLL is {val['nll']:.2f} with the guide's scores for the right image, "
+            f"and {own['nll_shuffled']:.2f} with its scores for another image. Its mean gate is "
+            f"{own['gate']:.2f}{_extremes(val, at, vocabulary)}."
         )
         if own["train_precision"] > own["precision"] + WIDE_GAP:
             findings.append(
@@ -108,7 +109,7 @@ def _extremes(val: dict[str, Tensor], guide: int, vocabulary: Vocabulary) -> str
     highest, lowest = (
         _quoted([vocabulary.label(token) for token in part]) for part in (ranked[:3], ranked[:-4:-1])
     )
-    return f". Among common words, it is highest when the next is {highest}, and lowest for {lowest}"
+    return f". Among common words, the gate is highest before {highest}, and lowest before {lowest}"
 
 
 def _example(found: Hints, reading: Reading, batch: Batch, vocabulary: Vocabulary) -> list[str]:

@@ -130,10 +130,10 @@ def _word_reward(module: TeacherAndStudent, probe: Probe) -> dict[str, float]:
 
 def _on_reading(found: dict[str, float]) -> str:
     own, other = found["teacher_nll"], found["teacher_nll_shuffled"]
-    verdict = "reads the captions" if leads(own, other) else "makes next to no use of the captions"
+    verdict = "reads the captions" if leads(own, other) else "makes almost no use of the captions"
     return (
-        f"The teacher {verdict}: its NLL is {own:.2f} with an image's own, "
-        f"and {other:.2f} with another image's."
+        f"The teacher {verdict}: its NLL is {own:.2f} with an image's own captions, and {other:.2f} with "
+        "another image's."
     )
 
 
@@ -141,20 +141,22 @@ def _on_lead(found: dict[str, float]) -> str:
     teacher, student = found["teacher_nll"], found["student_nll"]
     if not leads(teacher, student):
         return (
-            f"It writes no better than the student, whose NLL is {student:.2f}, so it has nothing to teach."
+            f"It predicts captions no better than the student, whose NLL is {student:.2f}, so it has "
+            "nothing to teach."
         )
     return (
-        f"Its NLL is {1 - teacher / student:.1%} below the student's {student:.2f}. "
-        "Some of that lead may be copying, which no student can learn."
+        f"Its NLL is {1 - teacher / student:.1%} below the student's {student:.2f}. Some of that advantage "
+        "may come from copying the captions that it reads, which a student cannot do."
     )
 
 
 def _on_following(found: dict[str, float]) -> str:
     words, chance = found["state_loss_words"], found["state_loss_words_shuffled"]
     return (
-        f"The state loss is {found['state_loss']:,.1f} for a caption, of which {words:,.1f} is at its words. "
-        f"That is {words and words / chance:.0%} of the loss between the states of unrelated words, "
-        "where 0% would be a student that follows its teacher exactly."
+        f"The state loss is {found['state_loss']:,.1f} for a caption, of which {words:,.1f} comes from its "
+        f"words and the rest from the initial state. The words' part is {words and words / chance:.0%} of "
+        "the loss between the states of unrelated words. A student that matched its teacher exactly would "
+        "have 0%."
     )
 
 

@@ -44,8 +44,9 @@ def diagnose_ltg(module: GuidedMethod, probe: Probe) -> Diagnosis:
         findings.append(_on_use(found))
         if "guide_precision" in precision and found["guidance_size"] > LOUD:
             findings.append(
-                f"The guidance is {found['guidance_size']:.1f} times as long as a word's embedding, "
-                "and may drown the words. Try ltg.start=attributes, or else ltg.unit_length=true."
+                f"The guiding vector's projection has {found['guidance_size']:.1f} times the norm of a word "
+                "embedding, and may drown out the words. Try ltg.start=attributes, or else "
+                "ltg.unit_length=true."
             )
     return Diagnosis(figures, findings)
 
@@ -79,8 +80,8 @@ def _use(module: GuidedMethod, batch: Batch) -> Checks:
 def _on_knowledge(precision: dict[str, dict[str, float]]) -> list[str]:
     attribute, frequency = precision["attribute_precision"], precision["frequency_precision"]
     findings = [
-        f"Of the attribute model's top {TOP} words, {attribute['val']:.0%} are in a new image's captions. "
-        f"Word frequency alone gives {frequency['val']:.0%}."
+        f"Of the attribute model's top {TOP} words, {attribute['val']:.0%} are in a validation image's "
+        f"captions. Word frequency alone gives {frequency['val']:.0%}."
     ]
     name, ranking = "attribute model", attribute
     if guide := precision.get("guide_precision"):
@@ -99,8 +100,8 @@ def _on_knowledge(precision: dict[str, dict[str, float]]) -> list[str]:
 
 def _on_use(found: dict[str, float]) -> str:
     own, other = found["nll"], found["nll_shuffled"]
-    verdict = "takes" if other > (1 + LEAST_USE) * own else "all but ignores"
+    verdict = "uses" if other > (1 + LEAST_USE) * own else "almost ignores"
     return (
-        f"The decoder {verdict} its guide: its NLL is {own:.2f} with an image's own vector, "
-        f"and {other:.2f} with another image's."
+        f"The decoder {verdict} the guiding vector: its NLL is {own:.2f} with an image's own vector, and "
+        f"{other:.2f} with another image's."
     )

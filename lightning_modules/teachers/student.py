@@ -41,7 +41,9 @@ class Student(CaptioningModule):
         if not (self.hsg.teacher and weight):
             return {}
         if not self.outside_teacher:
-            raise RuntimeError("hsg.teacher is loaded by `guidecap train` or `guidecap.train`. Use either.")
+            raise RuntimeError(
+                "Only `guidecap train` and `guidecap.train` load hsg.teacher. Train with one of them."
+            )
         return {"match": Term(self.outside_teacher(batch.images, reading, trace) / count, weight)}
 
     def with_guides(self, images: Images, training_positions: Tensor | None) -> Images:

@@ -112,7 +112,7 @@ def test_a_dataset_is_carried_on_as_it_was_begun(backbone, caplog):
     old, new = {"version": 1, "kind": "timm", "backbone": backbone}, extractor_options(backbone)
     assert extractor_options(backbone, begun=new) == new and not caplog.text
     assert extractor_options(backbone, begun=old) == old
-    assert ("keeps the GELU" in caplog.text) == (backbone == CLIP)
+    assert ("started with GELU and keeps it" in caplog.text) == (backbone == CLIP)
 
 
 @pytest.mark.slow
@@ -138,7 +138,9 @@ def test_prepare_keeps_an_old_datasets_gelu_and_can_make_more_like_it(make_album
     album = make_album(3)
     old = album.prepare("old", backbone=small_clip, activation="gelu")
     assert old.extractor["version"] == 1 and "activation" not in old.settings  # As format 1 has it
-    assert album.prepare("old", backbone=small_clip) == old and "keeps the GELU" in caplog.text
+    assert (
+        album.prepare("old", backbone=small_clip) == old and "started with GELU and keeps it" in caplog.text
+    )
     (album.folder / "old/manifest.json").unlink()
     assert album.prepare("old", backbone=small_clip).fingerprint == old.fingerprint
     new = album.prepare("new", backbone=small_clip)

@@ -121,7 +121,7 @@ def test_a_shard_that_was_numbered_again_does_not_take_the_old_features(tmp_path
     write_tar(tmp_path / "in/0.tar", {"0.png": png(0), "0.txt": "A", "1.png": png(1), "1.txt": "B"})
     old = make()
     write_tar(tmp_path / "in/0.tar", {"0.png": png(1), "0.txt": "B"})
-    with pytest.raises(DataError, match=r"0\.png is not the picture that"):
+    with pytest.raises(DataError, match=r"0\.png is not the image that"):
         make("new", images=(), backbone=None, features=[old.path])
 
 
@@ -174,7 +174,7 @@ def test_a_caption_file_may_name_the_pictures_of_a_container(tmp_path, make):
 def test_a_shard_that_is_cut_short_is_refused(tmp_path, make, length):
     write_tar(path := tmp_path / "in/0.tar", {"0.png": png(0), "0.txt": "A", "1.png": png(1), "1.txt": "B"})
     path.write_bytes(path.read_bytes()[:length])
-    with pytest.raises(DataError, match=r"0\.tar is not a whole tar file"):
+    with pytest.raises(DataError, match=r"0\.tar is not a complete tar file"):
         make()
 
 
@@ -241,8 +241,8 @@ def test_hdf5_layouts(imported, arrays):
     ("arrays", "message"),
     [
         ({"features": REGIONS}, "does not say which image each row"),
-        ({"features": REGIONS, "ids": [7, 8, 9]}, "for 3 ids"),
-        (each_as(regions="img{}_features"), r"want '9\.png', and the nearest name there is 'img9'"),
+        ({"features": REGIONS, "ids": [7, 8, 9]}, "there are 3 image ids"),
+        (each_as(regions="img{}_features"), r"name the image '9\.png', and the nearest name there is 'img9'"),
         ({"7": REGIONS[0], "9": "text"}, r"a\.hdf5, 9: it holds object values"),
     ],
 )

@@ -73,7 +73,7 @@ def test_one_changed_bit_is_found_by_reading_and_by_verifying(path):
 def test_a_broken_tree_is_found_by_verifying(path):
     data = (path / LMDB).read_bytes()
     (path / LMDB).write_bytes(data[:8192] + b"\xff" * (len(data) - 8192))
-    with pytest.raises(DataError, match="not a sound LMDB"):
+    with pytest.raises(DataError, match="not a valid LMDB"):
         verify(Dataset(path))
 
 

@@ -194,7 +194,10 @@ def test_transformers_features_are_the_models_own(tmp_path, model, config, proce
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "settings", "message"),
-    [("ViTMAEModel", {}, "drops patches"), ("ViTModel", {"rescale_factor": 1}, "does more to a picture")],
+    [
+        ("ViTMAEModel", {}, "drops patches"),
+        ("ViTModel", {"rescale_factor": 1}, "does more than resize and normalise"),
+    ],
 )
 def test_a_model_that_would_give_wrong_features_is_refused(tmp_path, model, settings, message):
     save_model(tmp_path, model, VIT, "ViTImageProcessor", SQUARE | settings)
@@ -232,7 +235,7 @@ def test_the_ltg_recipe_gets_the_real_inceptions_features():
         ("550.54.15, 8.0, NVIDIA A100", "whl/cu126"),
         ("580.65.06, 7.0, Tesla V100", "whl/cu126"),
         ("570.86.10, 10.0, NVIDIA B200", "whl/cu128"),
-        ("580.65.06, 9.0, NVIDIA H100", "The wheel fits"),
+        ("580.65.06, 9.0, NVIDIA H100", "This build of torch supports that GPU"),
         ("No devices were found", ""),
     ],
 )

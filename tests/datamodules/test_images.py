@@ -63,9 +63,9 @@ def test_a_jpeg_that_is_cut_short_counts_if_most_of_it_is_there(tmp_path, caplog
     whole, data = np.asarray(open_image(path)), path.read_bytes()
     path.write_bytes(data[: len(data) * 9 // 10])
     np.testing.assert_array_equal(np.asarray(open_image(path))[:100], whole[:100])
-    assert "a.jpg is cut short" in caplog.text
+    assert "a.jpg is truncated" in caplog.text
     path.write_bytes(data[: len(data) // 3])
-    with pytest.raises(DataError, match=r"only [23]\d% of the picture"):
+    with pytest.raises(DataError, match=r"only [23]\d% of the image"):
         open_image(path)
 
 

@@ -121,7 +121,7 @@ def test_an_lmdb_gives_what_its_folder_gives(load, folders, tmp_path, subdir):
     )
     whole = (tmp_path / "packed/bu_att.lmdb" / ("data.mdb" if subdir else "")).read_bytes()
     (tmp_path / "cut.lmdb").write_bytes(whole[:-4096])
-    with pytest.raises(DataError, match="lmdb is not a whole LMDB"):
+    with pytest.raises(DataError, match="lmdb is not a complete LMDB"):
         load("cut.lmdb", out="cut")
 
 

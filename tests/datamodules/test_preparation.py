@@ -162,7 +162,9 @@ def test_resumes_after_running_out_of_room(album, room):
         text=True,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
     )
-    assert stopped.returncode == 1 and "make room" in stopped.stderr and "Traceback" not in stopped.stderr
+    assert (
+        stopped.returncode == 1 and "free some space" in stopped.stderr and "Traceback" not in stopped.stderr
+    )
     assert album.prepare().fingerprint == album.prepare("fresh").fingerprint
     verify(Dataset(album.folder / "data"))
 
@@ -171,7 +173,7 @@ def test_the_last_shard_finishes_the_dataset(album):
     assert [album.prepare(shard=f"{number}/4") for number in (4, 2, 2, 3)] == [None] * 4
     with pytest.raises(DataError, match="3 of 4 shards"):
         Dataset(album.folder / "data")
-    with pytest.raises(DataError, match="begun as 4 shards"):
+    with pytest.raises(DataError, match="started with 4 shards"):
         album.prepare(shard="1/2")
     shutil.copytree(album.folder / "data", album.folder / "rest")
     whole = album.prepare("whole").fingerprint

@@ -109,9 +109,7 @@ def test_a_replaced_picture_does_not_take_the_old_features(album, make):
     Image.new("RGB", (5, 5), "red").save(album.images / "p1.png")
     open_image(album.images / "p2.png").save(album.images / "p2.png", compress_level=0)
     rows = [f"p{number}.png,A blur,train" for number in range(3)]
-    with pytest.raises(
-        DataError, match=r"1 problem:\n.*p1\.png is not the picture.*\n.*nothing is extracted"
-    ):
+    with pytest.raises(DataError, match=r"1 problem:\n.*p1\.png is not the image.*\n.*nothing is extracted"):
         make("new", rows, features=[album.folder / "data"], images=album.images)
 
 
@@ -159,5 +157,7 @@ def test_images_with_no_captions_are_never_drawn_for_scoring(album, caplog):
 def test_the_nearest_name_is_shown_when_every_image_is_missing(album, make):
     album.prepare()
     for source in ({"images": album.images}, {"features": [album.folder / "data"]}):
-        with pytest.raises(DataError, match=r"want 'img_p17\.png', and the nearest name there is 'p17\.png'"):
+        with pytest.raises(
+            DataError, match=r"name the image 'img_p17\.png', and the nearest name there is 'p17\.png'"
+        ):
             make("new", ["img_p17.png,A dog,train"], **source)

@@ -82,6 +82,6 @@ def test_a_presets_length_is_refused_for_long_captions_and_a_given_one_is_counte
         assert refused.code and "captions.max_length=24 would keep" in refused.err
     assert not (tmp_path / "run").exists()
     trained = guidecap("train", "fc", *settings, "captions.max_length=8")
-    assert trained.code == 0 and trained.err.count("cuts 16 of the 16 training captions") == 1
+    assert trained.code == 0 and trained.err.count("truncates 16 of the 16 training captions") == 1
     summary = RunFolder(tmp_path / "run").summary("cross_entropy")
     assert (summary.best, summary.best_epoch) == (0, 2)  # A tie at 0 keeps the later epoch.

@@ -77,7 +77,9 @@ def test_n_best_lists_different_captions_with_the_best_first(guidecap, run, pict
 def test_a_run_whose_beam_has_a_length_penalty_can_be_sampled(guidecap, trained, pictures):
     run = trained("fc", "self_critical.epochs=0", "search.length_penalty=0.5")
     assert guidecap("caption", run, *pictures, "--sample").code == 0
-    assert "cannot go with" in guidecap("caption", run, *pictures, "--sample", "--length-penalty=1").err
+    assert (
+        "cannot be combined with" in guidecap("caption", run, *pictures, "--sample", "--length-penalty=1").err
+    )
 
 
 def test_samples_follow_the_seed(guidecap, run, pictures):

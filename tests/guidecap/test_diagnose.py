@@ -25,8 +25,8 @@ def test_a_diagnosis_repeats_what_training_logged(guidecap, trained):
 def test_it_speaks_in_sentences_and_says_the_same_each_time(guidecap, trained):
     first, second = (guidecap("diagnose", trained("fc-hsg"), "--images", 3) for _ in range(2))
     assert first.code == 0 and first.out == second.out
-    assert "fc-hsg after self_critical" in first.out and "The word reward" in first.out
-    assert "no guide or teacher to check" in guidecap("diagnose", trained("fc")).out
+    assert "fc-hsg after the self_critical stage" in first.out and "The word reward" in first.out
+    assert "no guide, guiding vector or teacher to check" in guidecap("diagnose", trained("fc")).out
 
 
 def test_the_dataset_may_move_but_not_be_another(guidecap, trained, scenes_data, tmp_path):
@@ -36,9 +36,12 @@ def test_the_dataset_may_move_but_not_be_another(guidecap, trained, scenes_data,
     captions = draw_scenes(tmp_path, train=4, val=2, test=2)
     prepare(tmp_path / "other", captions=[captions], images=tmp_path / "images", backbone="pixels", grid=2)
     refused = guidecap("diagnose", run, "--data", tmp_path / "other")
-    assert refused.code == 1 and "other training captions" in refused.err
+    assert refused.code == 1 and "differ from those that" in refused.err
 
 
 def test_training_warns_of_a_useless_teacher_before_the_student_is_trained(guidecap, quick, tmp_path):
     settings = [*quick, f"out={tmp_path}", "teacher.learning_rate=0", "until=transformation"]
-    assert "After transformation, the teacher writes no better" in guidecap("train", "fc-hsg", *settings).err
+    assert (
+        "After the transformation stage, the teacher predicts captions no better"
+        in guidecap("train", "fc-hsg", *settings).err
+    )

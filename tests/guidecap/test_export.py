@@ -75,7 +75,7 @@ def test_a_run_starts_from_an_export(guidecap, exported, scenes_data, tmp_path):
     outcome = guidecap(
         "train", "updown-ltg-hsg", f"init={exported}", f"data={scenes_data}", f"out={tmp_path}/run", *settings
     )
-    assert outcome.code == 0 and "New: 0 words, teacher.encoder." in outcome.err, outcome.err
+    assert outcome.code == 0 and "Newly initialised: 0 words, teacher.encoder." in outcome.err, outcome.err
 
 
 def test_only_an_earlier_export_is_replaced(guidecap, run, exported, tmp_path):
@@ -129,7 +129,7 @@ def test_a_class_that_an_export_names_is_imported_only_when_trusted(
         ({"trained_on": "abc"}, "is damaged"),
         ({"config": {"model.hidden": 17}}, "do not fit"),
         ({"config": {"model.hidden": "wide"}}, "must be a whole number"),
-        ({"config": {"method": "unheard-of"}}, "Upgrade it"),
+        ({"config": {"method": "unheard-of"}}, "does not have. Upgrade guidecap"),
         ({"shape": {}}, "is damaged"),
     ],
 )

@@ -147,7 +147,7 @@ def test_gates_are_taken_only_for_the_same_guides(trained, quick, tmp_path):
 
 def test_guides_are_refused_where_they_would_know_images_that_training_leaves_out(guidecap, quick):
     outcome = guidecap("train", "ltg-plus", *quick, "cross_entropy.restval=false", "--dry-run")
-    assert outcome.code == 1 and "would not keep restval out of the guides" in outcome.err
+    assert outcome.code == 1 and "restval=false cannot be used with guides" in outcome.err
 
 
 def test_guides_work_in_anyones_trainer(scenes_data, tmp_path):

@@ -54,7 +54,7 @@ def test_a_finished_run(guidecap, trained):
     out = guidecap("info", run).out
     assert f"val/cider {stage['best']:.4f}, epoch 1" in out
     assert f"torch {version('torch')}" in out
-    assert "--verify is for datasets" in guidecap("info", run, "--verify").err
+    assert "--verify works only on a single dataset" in guidecap("info", run, "--verify").err
 
 
 def test_a_run_that_was_cut_off_shows_its_best_so_far(guidecap, trained, tmp_path):

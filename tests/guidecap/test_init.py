@@ -50,7 +50,7 @@ def test_words_and_frequent_words_are_matched_by_their_text(trained, other_data,
     old, new = api.load(source).module, started("ltg-soft-attention", source, other_data, tmp_path)
     before, after = old.origin.words, new.origin.words
     assert set(after) == {*before, "lo", "crimson"} and after[0] == "lo"
-    assert "New: 2 words" in caplog.text
+    assert "Newly initialised: 2 words" in caplog.text
 
     there, here = ([0, 1, *(2 + words.index(word) for word in before)] for words in (before, after))
     assert torch.equal(new.captioner.decoder.embed.weight[here], old.captioner.decoder.embed.weight[there])

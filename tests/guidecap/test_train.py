@@ -104,7 +104,7 @@ def test_other_settings_are_refused_with_the_difference(guidecap, quick, run, ot
         ("fc-hsg", "seed=3", "seed: 0 there, 3 here"),
         ("fc-hsg", "self_critical.batch_size=8", "self_critical.batch_size: 16 there, 8 here"),
         ("fc", "seed=0", "method: fc-hsg there, fc here"),
-        ("fc-hsg", f"data={other_data}", "another dataset"),
+        ("fc-hsg", f"data={other_data}", "a different dataset"),
     ):
         done = guidecap("train", preset, *quick, f"out={run.path}", setting)
         assert done.code == 1 and message in done.err
@@ -187,5 +187,5 @@ def test_a_finished_stage_with_only_damaged_checkpoints_is_not_started_again(gui
     best = run.best("self_critical").read_bytes()
     run.last("self_critical").write_bytes(b"damaged")
     done = guidecap("train", "fc-hsg", *quick, f"out={run.path}", "trainer.max_epochs=2")
-    assert done.code == 1 and "no whole last.ckpt" in done.err
+    assert done.code == 1 and "last.ckpt is missing or damaged" in done.err
     assert run.best("self_critical").read_bytes() == best

@@ -90,7 +90,7 @@ def test_precision_counts_the_top_words_after_the_commonest():
     assert found.figures["attribute_precision"] == pytest.approx({"train": 0.1, "val": 0.3})
     assert found.figures["frequency_precision"] == pytest.approx({"train": 0.0, "val": 0.1})
     assert found.figures["nll_shuffled"] == pytest.approx(found.figures["nll"])  # Every vector is the same.
-    for verdict in ("knows no more", "over-fits", "all but ignores"):
+    for verdict in ("knows no more", "over-fits", "almost ignores"):
         assert verdict in " ".join(found.findings)
 
 

@@ -148,7 +148,7 @@ def test_a_search_recorded_on_some_images_replays_on_others(methods, options, de
 @pytest.mark.parametrize(
     ("term", "reason"),
     [
-        (lambda module, trace: trace.hidden[0].new_full((), module.step), "replay gave other results"),
+        (lambda module, trace: trace.hidden[0].new_full((), module.step), "graph gave different results"),
         (
             lambda module, trace: trace.hidden[0].new_full((), trace.captions.lengths.sum().item()),
             "cannot be captured",
@@ -165,4 +165,4 @@ def test_a_method_that_cannot_be_replayed_warns_and_goes_on(term, reason, device
         assert_close(
             outcome(step, module, batch), outcome(module.losses, module, batch), rtol=1e-3, atol=1e-4
         )
-    assert caplog.text.count("goes on without graphs") == 1 and reason in caplog.text
+    assert caplog.text.count("continues without graphs") == 1 and reason in caplog.text

@@ -33,7 +33,7 @@ def users_folder(tmp_path, monkeypatch):
         ("method=focused:LateAttentionDecoder", "not a subclass of CaptioningModule"),
         ("options.focus=sharp", "options.focus must be a number"),
         ("method=staged:Staged", "cannot have a stage called 'search'"),
-        ("method=staged:Taught", "option `teacher` would be handed"),
+        ("method=staged:Taught", "option `teacher` clashes with"),
         ("self_critical.reward=rewards:missing", "cannot be imported"),
         ("self_critical.samples=1", "at least 2 for Hidden State Guidance"),
     ],

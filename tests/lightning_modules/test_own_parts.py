@@ -106,7 +106,9 @@ def test_each_part_learns_at_its_own_rate_and_only_what_was_trained_is_stored(en
     loaded = Inside.load_from_checkpoint(tmp_path / "own.ckpt")
     assert_close(loaded.state_dict(), module.state_dict(), rtol=0, atol=0)
     save_encoder(encoder, seed=1)
-    with pytest.raises(DataError, match=r"other weights in `captioner\.decoder\.bert` than .*bert has now"):
+    with pytest.raises(
+        DataError, match=r"different weights in `captioner\.decoder\.bert` from those that .*bert has now"
+    ):
         Inside.load_from_checkpoint(tmp_path / "own.ckpt")
 
 
@@ -179,7 +181,7 @@ def test_the_hook_that_names_one_submodule_still_decides():
     ],
 )
 def test_an_option_with_the_name_of_a_section_is_refused(constructor, name):
-    with pytest.raises(ValueError, match=f"option `{name}` would be handed the `{name}.\\*` settings"):
+    with pytest.raises(ValueError, match=f"option `{name}` clashes with the `{name}.\\*` settings"):
         check_names(type("Mine", (Fc,), {"__init__": constructor}))
 
 

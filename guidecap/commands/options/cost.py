@@ -5,6 +5,7 @@ import typer
 TimeSteps = Annotated[
     bool,
     typer.Option(
-        "--time-steps", help="A dry run that also times a few steps on this machine, to give hours."
+        "--time-steps",
+        help="Like --dry-run, but also time a few training steps on this machine to estimate the hours.",
     ),
 ]

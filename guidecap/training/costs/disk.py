@@ -75,8 +75,8 @@ def free_space(folder: Path) -> int:
 def check_room(folder: Path, needed: int) -> None:
     if needed > (free := free_space(folder)):
         raise ExperimentError(
-            f"{folder} has {decimal(free)} free, and the checkpoints need at least {decimal(needed)}. "
-            "Make room (see `guidecap clean`), choose another out=, or train less at once."
+            f"{folder} has {decimal(free)} free, and the checkpoints need at least {decimal(needed)}. Free "
+            "some space (see `guidecap clean`), choose another out=, or train fewer runs at once."
         )
 
 

@@ -69,7 +69,11 @@ def activations(
             with HollowStep(module.parameters()) as validation, torch.no_grad():
                 module.validation_loss(batch._replace(images=module.preprocess(batch.images)))
     except Exception as error:  # A user's method may need its Trainer, or weights that are not zero.
-        log.warning("The memory of %s is given without its activations: %s", stage, error)
+        log.warning(
+            "The memory estimate for the %s stage leaves out activations, which could not be traced: %s",
+            stage,
+            error,
+        )
         return Activations()
     return Activations(training.peak / images, validation.peak / images)
 

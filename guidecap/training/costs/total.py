@@ -64,12 +64,12 @@ class Cost:
         except ExperimentError as error:
             if not dry_run:
                 raise
-            log.warning("Without --dry-run this is refused. %s", error)
+            log.warning("Without --dry-run, this command would be refused. %s", error)
             return
         if self.disk.peak > (free := free_space(self.out)):
             log.warning(
-                "%s has %s free, and the runs may need %s at their peak. One that fills the disk stops, and "
-                "the same command resumes it.",
+                "%s has %s free, and the runs may need %s at their peak. A run stops if the disk fills up, "
+                "and you can resume it by running the same command again.",
                 *(self.out, decimal(free), decimal(self.disk.peak)),
             )
 
@@ -122,7 +122,7 @@ class Cost:
             decimal(facts[f"{name}disk_bytes"]) for name in ("", "peak_", "cleaned_", "free_")
         )
         sharing = f" for {self.processes} processes" if self.processes > 1 else ""
-        device, unused = ("GPU", "") if self.on_gpu else ("CPU", ", if it used one")
+        device, unused = ("GPU", "") if self.on_gpu else ("CPU", ", if it trained on a GPU")
         lines = {
             "Runs": f"{facts['runs']:,} to train, with {counted(self.shared_stages, 'shared stage')}",
             "Steps": f"{facts['steps']:,}, unless a stage stops early",

@@ -168,20 +168,23 @@ def _check_gpus(accelerator: str, per_node: int, chosen: bool) -> None:
     """`chosen`: the user named the accelerator."""
     seen, allocated = torch.cuda.device_count(), int(os.environ.get("SLURM_GPUS_ON_NODE") or 0)
     if accelerator == "cuda" and per_node > seen:
-        mend = (
-            "Ask SLURM for one GPU a task with --gres=gpu:N: --gpus-per-task hides them from each other."
+        advice = (
+            "Ask SLURM for the GPUs with --gres=gpu:N, because --gpus-per-task hides each task's GPU from "
+            "the others."
             if under_srun()
             else "Lower trainer.devices, or set trainer.accelerator=cpu."
         )
-        raise ExperimentError(f"The run needs {per_node} GPU(s) on this node, and {seen} can be seen. {mend}")
+        raise ExperimentError(
+            f"The run needs {per_node} GPU(s) on this node, but torch sees {seen}. {advice}"
+        )
     for gpu in range(per_node if accelerator == "cuda" and torch.cuda.is_available() else 0):
         if not has_kernels(gpu):
             raise ExperimentError(missing_kernels(gpu))
     if accelerator == "cpu" and allocated and not chosen:
         raise ExperimentError(
-            f"SLURM gave this job {allocated} GPU(s), but torch {torch.__version__} cannot use any. "
-            "Install a build that fits the GPU and its driver (see nvidia-smi), give Apptainer --nv, "
-            "or set trainer.accelerator=cpu."
+            f"SLURM gave this job {allocated} GPU(s), but torch {torch.__version__} cannot use any. Install "
+            "a build that supports the GPU and its driver (see nvidia-smi), run Apptainer with --nv, or set "
+            "trainer.accelerator=cpu."
         )
     if accelerator == "cuda" and allocated > per_node and is_first_process():
         log.warning(

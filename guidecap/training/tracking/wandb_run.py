@@ -129,7 +129,10 @@ class WandbRun(WandbLogger):
         if not (self._enabled and self._ledger.identity) or new.items() <= self._ledger.scores.items():
             return
         if (self.folder.path / LEASE).exists():
-            log.info("W&B takes one writer at a time. Evaluate again after training to send it these scores.")
+            log.info(
+                "These scores were not sent to W&B, because the run is still training. Evaluate it again "
+                "afterwards to send them."
+            )
             return
         if stage == self.folder.record().stages[-1]:  # One column for methods that end with different stages.
             new |= {f"{split}/{name}": value for name, value in scores.items()}
@@ -243,7 +246,7 @@ class WandbRun(WandbLogger):
             self._write_ledger(replace(self._sent, scores=self._scores))
         except Exception as error:
             if kind is not Interrupted:  # The signal may have ended W&B's service too, which is in order.
-                log.warning("W&B did not get everything (%s). `guidecap evaluate` will send the rest.", error)
+                log.warning("Some values did not reach W&B (%s). `guidecap evaluate` will send them.", error)
 
     def _write_ledger(self, ledger: Ledger) -> None:
         write_json(self._ledger_path, asdict(ledger))

@@ -70,7 +70,7 @@ def test_a_config_survives_being_written_as_a_command_line():
         ("preset: fc\nseed: 1\nseed: 2\n", "mine.yaml, line 3: not valid YAML"),
         ("preset: fc\nmodel: [\n", "not valid YAML"),
         ("- fc\n", "should hold `key: value` lines"),
-        ("seed: 1\n", "No method is named"),
+        ("seed: 1\n", "names no preset or method"),
         ("preset: mine.yaml\n", "builds on itself"),
         ("preset: fc\nseed: 1.5\n", "seed must be a whole number"),
     ],

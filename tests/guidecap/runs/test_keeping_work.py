@@ -66,7 +66,7 @@ def test_a_run_that_starts_with_no_standard_error_finishes(installed, command, t
 
 def test_a_killed_worker_gets_one_message(command):
     job = start_training(*command, "loader.workers=1", before=Trap(STEP, 2, kill_a_worker)).wait()
-    assert job.codes == [1] and "A loader worker was killed" in job.log and "Traceback" not in job.log
+    assert job.codes == [1] and "A DataLoader worker was killed" in job.log and "Traceback" not in job.log
 
 
 @pytest.mark.parametrize(

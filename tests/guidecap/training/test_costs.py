@@ -67,7 +67,7 @@ def test_steps_and_disk_are_those_of_a_real_run(
     settings = settings.format(soft_attention="init" in settings and trained(preset, "model.hidden=64"))
     config = resolve(preset, [*quick, "out=run", "model.hidden=64", *settings.split()])
     cost, sizes, sync = cost_of_run(config), [], os.fsync
-    assert not Path("run").exists() and "without its activations" not in caplog.text
+    assert not Path("run").exists() and "leaves out activations" not in caplog.text
 
     monkeypatch.setattr(os, "fsync", lambda file: (sizes.append(size_of(Path("run"))), sync(file)))
     run = train(config)
@@ -149,7 +149,7 @@ def test_a_terminal_gets_the_summary_again_after_the_scripts(guidecap, quick, mo
 
 def test_timed_steps_do_not_judge_the_teacher(guidecap, quick):
     outcome = guidecap("train", "fc-hsg", *quick, "teacher.learning_rate=0", "--time-steps")
-    assert outcome.code == 0 and "writes no better" not in outcome.err
+    assert outcome.code == 0 and "predicts captions no better" not in outcome.err
 
 
 @pytest.mark.parametrize("command", ["train fc", "study fc", "submit train fc", "submit study fc"])

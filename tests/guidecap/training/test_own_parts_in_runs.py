@@ -54,7 +54,7 @@ def test_a_head_trains_and_a_frozen_encoder_is_kept_by_name(guidecap, headed, tm
     assert guidecap("export", run.path, export, "--metrics", "cider").code == 0
     assert_close(load(export, trust_code=True).module.state_dict(), model.module.state_dict(), rtol=0, atol=0)
     outcome = guidecap("train", *headed, f"init={run.path}", f"out={tuned.path}", "until=cross_entropy")
-    assert "100% of the network" in outcome.err
+    assert "100% of the weights" in outcome.err
     stored = [load_file(export / "model.safetensors"), *map(weights, tmp_path.rglob("*.ckpt"))]
     assert len(stored) > 5 and all(
         list(part(each, "encoder")) == ["encoder.pretrained:bert"] for each in stored
@@ -67,7 +67,7 @@ def test_a_head_trains_and_a_frozen_encoder_is_kept_by_name(guidecap, headed, tm
         ("train", *headed, f"init={run.path}", f"out={tmp_path / 'another'}"),
     ):
         outcome = guidecap(*command)
-        assert outcome.code == 1 and "trained with other weights in `encoder`" in outcome.err
+        assert outcome.code == 1 and "trained with different weights in `encoder`" in outcome.err
 
 
 @pytest.mark.slow

@@ -187,12 +187,12 @@ def test_mistakes_are_refused_before_any_work(started, remade, few, scenes_data,
     for settings, message in {
         (f"hsg.teacher_data={remade(lambda all_: all_[2:], grid=2)}",): "lacks 2 of the 16 .* train-000",
         (f"hsg.teacher_data={few}",): "does not fit the teacher",
-        (f"hsg.teacher_data={tmp_path}",): "hsg.teacher_data names its dataset",
+        (f"hsg.teacher_data={tmp_path}",): "Name the teacher's dataset with hsg.teacher_data",
         (f"hsg.teacher={tmp_path}",): "is not a run",
-        ("captions.tokenizer=letters",): "Give captions.tokenizer=words",
+        ("captions.tokenizer=letters",): "Set captions.tokenizer=words",
         (f"data={scenes_data}", "hsg.labels=1"): "no training images without captions",
-        ("hsg.cross_entropy_weight=0",): "give hsg.match_weight",
-        ("hsg.teacher=null", "hsg.labels=1"): "Give hsg.teacher too",
+        ("hsg.cross_entropy_weight=0",): "set hsg.match_weight",
+        ("hsg.teacher=null", "hsg.labels=1"): "Set hsg.teacher too",
         ("until=teacher",): "until must be one of cross_entropy",
     }.items():
         with pytest.raises((ExperimentError, DataError), match=message):

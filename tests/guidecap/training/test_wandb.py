@@ -118,7 +118,7 @@ def test_an_experiment_is_one_run_with_every_value(trained, guidecap, tmp_path):
 
     command = ["evaluate", run, "--metrics", "cider", "--json"]
     with FolderLock(run):
-        assert "one writer at a time" in guidecap(*command).err
+        assert "not sent to W&B, because the run is still training" in guidecap(*command).err
     cider = json.loads(guidecap(*command).out)["CIDEr"]
     guidecap(*command)  # Sends nothing new.
     assert len(pieces(run)) == 2 and overview(pieces(run)[1])["run_id"] == found["run_id"]

@@ -192,7 +192,9 @@ def test_every_kind_of_search_begins_with_the_prefix_whatever_the_rules(options)
     assert decoded.log_probabilities.isfinite().all()
 
 
-@pytest.mark.parametrize(("prefix", "message"), [("a zebra", "not know: zebra"), ("a a a", "a caption of 3")])
+@pytest.mark.parametrize(
+    ("prefix", "message"), [("a zebra", "not know: zebra"), ("a a a", "a caption of at most 3")]
+)
 def test_a_prefix_that_the_model_cannot_say_is_refused(prefix, message):
     with pytest.raises(ValueError, match=message):
         Search(prefix=prefix).prefix_tokens(Vocabulary(["a"]), max_length=3)
@@ -302,7 +304,7 @@ def test_the_narrowest_sampling_is_greedy(options):
         ({"prefix": 3}, "prefix must be text"),
         ({"beam": 2, "n_best": 3}, "more than the beam"),
         ({"beam": 2, "length_penalty": 1000.0}, "length_penalty can be at most 10"),
-        ({"beam": 2, "sample": True}, "cannot go with"),
+        ({"beam": 2, "sample": True}, "cannot be combined with"),
         ({"top_k": 5}, "only with sample"),
         ({"sample": True, "top_k": -1}, "top_k must be at least 0"),
         ({"sample": True, "temperature": math.nan}, "above 0"),
