@@ -126,7 +126,7 @@ def test_other_features_and_other_widths_are_refused(guidecap, trained, scenes_d
 def test_a_folder_is_not_named_for_a_width_that_the_source_replaces(guidecap, trained, scenes_data, tmp_path):
     out = f"out={tmp_path}/{{model.hidden}}"
     command = ["train", "fc", *SHORT, f"init={trained('fc')}", f"data={scenes_data}", out, "--dry-run"]
-    assert "Give model.hidden=16." in guidecap(*command).err
+    assert "Add model.hidden=16 to the command." in guidecap(*command).err
     assert f"out: {tmp_path}/16" in guidecap(*command, "model.hidden=16").out
 
 
