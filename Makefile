@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --no-compile
-# TORCH=cpu, given when .venv is first made, installs torch without the CUDA libraries.
+# TORCH=cpu installs torch without the CUDA libraries. pip prefers that index's 2.x+cpu to PyPI's 2.x,
+# and the setting stays in .venv for later installs.
 TORCH_INDEX := $(if $(TORCH),https://download.pytorch.org/whl/$(TORCH))
+CHOOSE_TORCH := $(if $(TORCH_INDEX),$(BIN)/python -m pip config --site set global.extra-index-url $(TORCH_INDEX))
 
 .PHONY: install demo test test-slow lint docs site lock gpu-check
 
@@ -42,19 +44,19 @@ gpu-check:
 	$(PYTHON) -m benchmarks --device cuda --images 32
 	$(PYTHON) -m benchmarks --device cuda --images 32 --only updown_xe --only updown_scst cuda_graphs=true
 
-# pip prefers 2.x+cpu to PyPI's 2.x, and the setting stays in .venv for later installs.
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
-	$(if $(TORCH_INDEX),$@ -m pip config --site set global.extra-index-url $(TORCH_INDEX))
 
 # A conda environment keeps the torch that conda gave it, whose version may differ from the lock file's.
 .venv/constraints.txt: constraints.txt | $(BIN)/python
 	$(if $(wildcard .venv/conda-meta),grep -Ev '^torch(vision)?==',cat) $< > $@
 
 .venv/installed: pyproject.toml .venv/constraints.txt
+	$(CHOOSE_TORCH)
 	$(INSTALL) --constraint .venv/constraints.txt -e .
 	touch $@
 
 .venv/installed-dev: pyproject.toml .venv/constraints.txt
+	$(CHOOSE_TORCH)
 	$(INSTALL) --constraint .venv/constraints.txt -e ".[clip,dev,docs,peft,transformers]"
 	touch $@ .venv/installed
