@@ -44,6 +44,9 @@ def measurements(work: Workloads, rounds: int, folder: Path) -> Iterator[tuple[s
     yield "updown_beam5", lambda: timed(lambda: work.beam("updown"), per=work.images)
     yield "transformer_xe", lambda: timed(lambda: work.cross_entropy("transformer"))
     yield "transformer_beam5", lambda: timed(lambda: work.beam("transformer"), per=work.images)
+    language_model = partial(import_module, "benchmarks.language_model")  # It needs peft, and downloads.
+    yield "language_model_xe", lambda: timed(lambda: language_model().cross_entropy(work))
+    yield "language_model_beam5", lambda: timed(lambda: language_model().beam(work), per=work.images)
     yield "cider_reward", lambda: timed(work.reward)
     for preset, control, stage in (
         ("ltg-soft-attention", "soft-attention", "cross_entropy"),

@@ -55,9 +55,10 @@ class Workloads:
     shape: DataShape = generated.COCO
     corpus_images: int = generated.TRAINING_IMAGES
     bf16: bool = False  # on a CPU too
+    regions: int = generated.REGIONS
 
     def __post_init__(self) -> None:
-        self.batch = generated.batch(self.images, self.device, self.shape)
+        self.batch = generated.batch(self.images, self.device, self.shape, self.regions)
         self.lengths = self.batch.captions.lengths
 
     def cross_entropy(self, preset: str) -> dict[str, Work]:
@@ -69,9 +70,9 @@ class Workloads:
 
         module.eval(), plain.eval()
         with torch.no_grad():
-            _agree(module.losses(self.batch)["loss"], loss())
+            agree(module.losses(self.batch)["loss"], loss())
         module.train(), plain.train()
-        return {"ours": self.step(module), "baseline": self._plain_step(plain, loss)}
+        return {"ours": self.step(module), "baseline": self.plain_step(plain, loss)}
 
     def self_critical(self, preset: str) -> dict[str, Work]:
         module, batch = self.module(preset, "self_critical"), self.batch
@@ -87,8 +88,8 @@ class Workloads:
             lengths = torch.cat([self.lengths, self.lengths[:, :1]], dim=1)
             decoded = Decoded(tokens, lengths, torch.zeros_like(lengths))
             rollout = SelfCritical(self._reward).roll_out(module(batch.images), decoded, batch.positions)
-            _agree(rollout.policy_loss() / self.lengths.numel(), loss)
-        return {"ours": self.step(module), "baseline": self._plain_step(plain, lambda: loss_and_tokens()[0])}
+            agree(rollout.policy_loss() / self.lengths.numel(), loss)
+        return {"ours": self.step(module), "baseline": self.plain_step(plain, lambda: loss_and_tokens()[0])}
 
     def beam(self, preset: str) -> dict[str, Work]:
         module, images, limit = (
@@ -105,8 +106,8 @@ class Workloads:
         def theirs() -> Tensor:
             return baseline.beam_search(plain, images, lengths[:, 0], BEAM, limit)
 
-        _agree(ours(), theirs())
-        return {"ours": self._autocast(ours), "baseline": self._autocast(theirs)}
+        agree(ours(), theirs())
+        return {"ours": self.autocast(ours), "baseline": self.autocast(theirs)}
 
     def reward(self) -> dict[str, Work]:
         """The candidates are the references with a third of their words swapped, so that n-grams match."""
@@ -114,7 +115,7 @@ class Workloads:
         swapped = torch.rand(tokens.shape, generator=torch.Generator().manual_seed(0)) < 1 / 3
         parts = (tokens.where(~swapped, tokens.roll(1, dims=0)), lengths, torch.arange(REWARD_IMAGES))
         arguments = [part.to(self.device) for part in parts]
-        _agree(self._reward(*arguments), self._plain_reward(*arguments))
+        agree(self._reward(*arguments), self._plain_reward(*arguments))
         return {"ours": lambda: self._reward(*arguments), "baseline": lambda: self._plain_reward(*arguments)}
 
     def beside_control(self, preset: str, control: str, stage: str) -> dict[str, Work]:
@@ -149,20 +150,20 @@ class Workloads:
             losses = ReplayedStep(module, batch.images.mask.size(1), [generated.CAPTIONS_PER_IMAGE])
         return self._step(optimiser, lambda: losses(batch)["loss"])
 
-    def _plain_step(self, plain: nn.Module, loss: Work) -> Work:
+    def plain_step(self, plain: nn.Module, loss: Work) -> Work:
         foreach = isinstance(backend_for(self.lengths), CudaBackend)  # torch's default
         return self._step(torch.optim.Adam(plain.parameters(), LEARNING_RATE, foreach=foreach), loss)
 
     def _step(self, optimiser: torch.optim.Optimizer, loss: Work) -> Work:
         def step() -> None:
-            self._autocast(loss)().backward()
+            self.autocast(loss)().backward()
             clip_gradients(optimiser, CLIP)
             optimiser.step()
             optimiser.zero_grad()
 
         return step
 
-    def _autocast(self, work: Work) -> Work:
+    def autocast(self, work: Work) -> Work:
         return torch.autocast(
             self.device.type, torch.bfloat16, enabled=self.bf16 or self.device.type == "cuda"
         )(work)
@@ -184,7 +185,7 @@ def plain_copy(module: CaptioningModule) -> Plain:
     return PlainFc(decoder) if isinstance(decoder, FcDecoder) else PlainUpDown(decoder)
 
 
-def _agree(ours: Tensor, theirs: Tensor) -> None:
+def agree(ours: Tensor, theirs: Tensor) -> None:
     torch.testing.assert_close(
         ours, theirs, rtol=1e-4, atol=1e-5, msg=lambda how: f"The baseline differs. {how}"
     )

@@ -1,5 +1,6 @@
 """A Hugging Face tokenizer, whose tokens are pieces of words that keep their case and punctuation."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
@@ -10,13 +11,15 @@ from datamodules.io.paths import user_path
 HUB = "hf:"
 FILE = "tokenizer.json"
 UNKNOWN_WORD = "<unk>"
+# Flickr8k's captions, among others, are written "A man 's dog runs ."
+LOOSE_PUNCTUATION = re.compile(r" (?=(?:[.,]|'s|n't)(?: |$))")
 
 
 class Pieces:
     """Splits text into pieces and joins them again.
 
     A piece is known by the tokenizer's own spelling, such as "Ġdog", so `backend.token_to_id` finds its row
-    in a pretrained language model, and `backend.get_vocab` lists all that a vocabulary could have.
+    in a pretrained language model.
 
     Args:
         name: As `captions.tokenizer` has it, such as "hf:openai-community/gpt2".
@@ -56,6 +59,11 @@ class Pieces:
             ) from error
         return cls(name, definition)
 
+    def every_piece(self) -> list[str]:
+        """All but the special tokens, in the tokenizer's order."""
+        ids = self.backend.get_vocab()
+        return sorted((piece for piece, at in ids.items() if at not in self._special), key=ids.__getitem__)
+
     def split(self, text: str) -> list[str]:
         ids = self.backend.encode(text, add_special_tokens=False).ids
         # The only special token left is the one for what the tokenizer cannot spell.
@@ -65,4 +73,5 @@ class Pieces:
 
     def join(self, pieces: Sequence[str]) -> str:
         decoder = self.backend.decoder
-        return " ".join((decoder.decode(list(pieces)) if decoder else " ".join(pieces)).split())
+        text = decoder.decode(list(pieces)) if decoder else " ".join(pieces)
+        return LOOSE_PUNCTUATION.sub("", " ".join(text.split()))

@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, product
+from string import punctuation
 from typing import Self
 
 import numpy as np
 
+from caption_metrics.scripts import is_latin
 from datamodules.dataset import ImageRecord
 from datamodules.pieces import UNKNOWN_WORD, Pieces
 from datamodules.tokenizers import TOKENIZERS
@@ -138,6 +140,18 @@ class Vocabulary:
     def label(self, token: int) -> str:
         """One token, to show to a reader. A piece may be nothing but a space."""
         return END_WORD if token == END else self.decode([token]) or "␣"
+
+    def whole_words(self, captions: Iterable[str]) -> list[str]:
+        """For each of `words`, the commonest word of these captions that it is part of, or else its label."""
+        found: dict[str, str] = {}
+        if self.pieces:
+            counts = Counter(word.strip(punctuation) for caption in captions for word in caption.split())
+            # In other scripts, what lies between two spaces may be a whole sentence.
+            common = [word for word, _ in counts.most_common() if word and is_latin([word])]
+            for space, word in product((" ", ""), common):  # A caption's first word is split differently.
+                for piece in self.pieces.split(space + word):
+                    found.setdefault(piece, word)
+        return [found.get(word) or self.label(token) for token, word in enumerate(self.words, FIRST_WORD)]
 
     def _split(self, text: str) -> list[str]:
         return self.pieces.split(text) if self.pieces else TOKENIZERS[self.tokenizer](text).split()

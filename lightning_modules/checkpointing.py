@@ -248,6 +248,9 @@ class SelfContainedModule(LightningModule, metaclass=KeepsHyperParameters):
             header = Header(**content[HEADER])
             arguments = {next(iter(parameters_of(cls))): header.shape} | header.section("options")
             arguments |= {name: header.section(name) for name in sections_of(cls)}
+        if HEADER in content and (first := next(iter(parameters_of(cls)), "")) in arguments:
+            header = Header(**content[HEADER])  # A constructor may read the vocabulary.
+            arguments[first] = DataShape(**header.shape, origin=header.origin)
         try:
             module = cls(**arguments | kwargs)
         except TypeError as error:

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from datamodules.errors import DataError
+from datamodules.pieces import HUB
 from lightning_modules.blocks.captioner import Captioner
 from lightning_modules.blocks.causal_lm import add_lora, load_causal_lm, missing_extra, token_ids
 from lightning_modules.blocks.language_model import Projector
 from lightning_modules.blocks.shared_prefix import fastest_decoder
+from lightning_modules.decoding.search import Search
 from lightning_modules.options import DataShape, HsgOptions, LanguageModelOptions, ModelOptions
 from lightning_modules.stages import Parts
 from lightning_modules.teachers.student import Student
@@ -38,6 +40,7 @@ class LanguageModel(Student):
         hsg: HsgOptions | None = None,
     ) -> None:
         super().__init__(shape, captioner(shape, model, language_model), model=model, hsg=hsg or HsgOptions())
+        self.search = Search(no_unknown=True)
         self.rate = RATES[language_model.train] if language_model.rate is None else language_model.rate
 
     @classmethod
@@ -45,6 +48,11 @@ class LanguageModel(Student):
         super().check_settings(settings)
         if complaint := missing_extra(settings["language_model.train"] == "lora"):
             raise ValueError(complaint)
+        if not (tokenizer := settings["captions.tokenizer"]).startswith(HUB):
+            fix = (
+                "init= must be a model that has them" if settings["init"] else "Leave captions.tokenizer out"
+            )
+            raise ValueError(f"A language model reads only its own tokens, and not `{tokenizer}`. {fix}")
         if settings["cuda_graphs"]:
             raise ValueError(
                 "cuda_graphs=true cannot replay a language model, whose shapes change with every batch. "

@@ -122,7 +122,7 @@ class LanguageModelOptions(Checked):
     """The language model stays `frozen`, is adapted by `lora`, or is trained `whole`."""
     rank: Width = 16
     """The rank of LoRA's adapters, which every linear layer but the last gets."""
-    rate: NonNegative | None = field(default=None, metadata={"not_in": ()})
+    rate: Annotated[float, Field(gt=0)] | None = field(default=None, metadata={"not_in": ()})
     """The language model learns at this multiple of the stage's rate. By default it is 1 for `lora` and 0.1
     for `whole`."""
 

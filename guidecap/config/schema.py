@@ -76,6 +76,9 @@ class CaptionsConfig(Checked):
     """How captions [become tokens](datasets.md#captions). `words` are the scorer's tokens, and `letters` are
     lower-case words with no digits. `hf:NAME` is the tokenizer of a Hugging Face model or a folder, such as
     `hf:openai-community/gpt2`, which keeps case and punctuation."""
+    all_pieces: bool = False
+    """`true` puts every piece of an `hf:` tokenizer in the vocabulary, so that a language model can write
+    words that no training caption has. Each step then costs more."""
 
 
 @dataclass

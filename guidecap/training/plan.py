@@ -13,6 +13,7 @@ from datamodules.karpathy import KarpathyDataModule
 from datamodules.loading.staging import stage_dataset
 from datamodules.lost_text import cut_captions, cuts_too_many
 from datamodules.origin import Origin
+from datamodules.pieces import HUB, Pieces
 from datamodules.trained_pictures import TrainedPictures
 from guidecap.config.methods import build_module, build_named, stages_of, teacher_in_use
 from guidecap.config.paths import check_name
@@ -204,10 +205,16 @@ def _datamodule(
     # On a CPU, workers would only take cores from the model.
     usual_workers = WORKERS_FOR_A_GPU * (devices.accelerator == "cuda")
     words = [*(init.words if init else []), *(teaching.more_words(captions.tokenizer) if teaching else [])]
+    tokenizer = tokenizer_of(config, init)
+    if captions.all_pieces:
+        if not captions.tokenizer.startswith(HUB):
+            raise ExperimentError(f"captions.all_pieces=true needs captions.tokenizer={HUB}NAME.")
+        tokenizer = tokenizer if isinstance(tokenizer, Pieces) else Pieces.fetch(tokenizer)
+        words += tokenizer.every_piece()
     return datamodule_class(config)(
         path,
         evaluation_batch_size=loader.evaluation_batch_size,
-        tokenizer=tokenizer_of(config, init),
+        tokenizer=tokenizer,
         min_count=captions.min_count,
         max_length=captions.max_length,
         workers=usual_workers if loader.workers is None else loader.workers,

@@ -79,7 +79,7 @@ def _attend(
 class SharedPrefixDecoder(LanguageModelDecoder):
     """Its state is the start vector, and then each layer's keys and values of the words alone."""
 
-    layers = 0  # Counted when the first prefix is read.
+    layers = 0  # Those that attend. Reading a prefix counts them, as `fastest_decoder` does.
 
     def encode(self, images: Images) -> Prefix:
         prefix = super().encode(images)
@@ -147,6 +147,7 @@ def _distinct_beginnings(words: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor
 
 
 @torch.no_grad()
+@torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)  # It may be set to round products.
 def fastest_decoder(model: Any, projector: Projector, ids: Sequence[int]) -> LanguageModelDecoder:
     """The first that gives the model's own logits on a trial. Not all models let their attention be replaced,
     and some have recurrent layers too.

@@ -26,10 +26,10 @@ class Words(WordGuide):
         self.text_tower = text_tower
 
     def fit(self, train: TrainingSet) -> None:
-        tower, tokens = TextTower(train, self.text_tower), range(FIRST_WORD, len(train.vocabulary))
-        words = tower.embed(
-            [f"a photo of {train.vocabulary.label(token).strip()}" for token in tokens]
-        ).float()
+        tower = TextTower(train, self.text_tower)
+        # A piece such as "fr" means nothing to the tower, so it is scored as "frisbee".
+        whole = train.vocabulary.whole_words(caption for own in train.captions for caption in own)
+        words = tower.embed([f"a photo of {word}" for word in whole]).float()
         images = normalize(train.pooled.float() @ tower.image_projection)
         variance = ((words @ images.T.cov(correction=0)) * words).sum(dim=1, keepdim=True)
         self.register_buffer("projection", tower.image_projection)

@@ -35,6 +35,25 @@ def test_pieces_give_the_text_back_and_only_those_in_use_are_kept(pieces):
     assert vocabulary.decode(vocabulary.ids("A Z")) == "A <unk>"
 
 
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("A man 's dog , which is n't wet , runs .", "A man's dog, which isn't wet, runs."),
+        ("A .22 rifle and a 'stop' sign ...", "A .22 rifle and a 'stop' sign ..."),
+    ],
+)
+def test_no_space_comes_before_a_stop_a_comma_or_a_clitic(pieces, written, read):
+    assert pieces.join(pieces.split(written)) == read
+
+
+def test_a_piece_stands_for_the_commonest_word_that_it_is_part_of(pieces):
+    captions = ["Boeing says zq.", "A zq, a qx and a qx."]
+    vocabulary = vocabulary_of(captions, pieces)
+    words = dict(zip(vocabulary.words, vocabulary.whole_words(captions), strict=True))
+    assert [words[piece] for piece in "zx."] == ["zq", "qx", "."] and words["q"] == "zq"
+    assert vocabulary_of(captions, "words", min_count=3).whole_words(captions) == ["a"]
+
+
 def test_more_words_can_be_a_tokenizers_whole_vocabulary(pieces):
     rows = pieces.backend.get_vocab()
     vocabulary = vocabulary_of(CAPTIONS, pieces, more_words=sorted(rows))

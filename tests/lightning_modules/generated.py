@@ -26,7 +26,8 @@ from lightning_modules.options import (
 from lightning_modules.self_critical import SelfCritical
 
 FOUR_METHODS = ["ltg-soft-attention", "ltg-review-net", "fc-hsg", "updown-hsg"]
-EVERY_STAGE = [(method, stage) for method in METHODS for stage in method_class(method).stages]
+FROM_SCRATCH = [method for method in METHODS if method != "language-model"]  # It has tests of its own.
+EVERY_STAGE = [(method, stage) for method in FROM_SCRATCH for stage in method_class(method).stages]
 OTHER_DECODERS = ["transformer", "att2in", "aoa"]
 
 NEEDS_A_GPU = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]

@@ -17,10 +17,10 @@ from guidecap.config.declarations import method_class
 from guidecap.config.methods import build_module
 from guidecap.config.recipes import resolve
 from guidecap.evaluation.captioning import evaluate
-from lightning_modules.catalogue import METHODS
 from lightning_modules.fc import FcHsg
 from lightning_modules.options import DataShape, ModelOptions
 from lightning_modules.updown import UpDown, UpDownHsg
+from tests.lightning_modules.generated import FROM_SCRATCH
 
 pytestmark = pytest.mark.filterwarnings("ignore::pytorch_lightning.utilities.warnings.PossibleUserWarning")
 
@@ -34,7 +34,7 @@ def data(scenes_data):
     return KarpathyDataModule(scenes_data, batch_size=16, evaluation_batch_size=4, min_count=1, max_length=10)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", FROM_SCRATCH)
 def test_every_method_loads_from_its_checkpoint_alone(method, data, quick, tmp_path):
     module, trainer = build_module(resolve(method, quick), DataShape.of(data)), Trainer(**QUIET)
     captions = trainer.predict(module, datamodule=data)

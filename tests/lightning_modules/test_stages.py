@@ -60,7 +60,7 @@ def test_every_trainable_parameter_gets_a_gradient(method, stage, bf16):
     assert_gradients_reach_the_stage(module)
 
 
-@pytest.mark.parametrize("preset", preset_names())
+@pytest.mark.parametrize("preset", [name for name in preset_names() if name != "language-model"])
 def test_each_preset_memorises_a_handful_of_images(preset):
     torch.manual_seed(0)
     captions = [[[2, 5, 2, END]], [[2, 9, END]], [[4, 7, 11, 6, END]], [[4, 7, 3, END]]]

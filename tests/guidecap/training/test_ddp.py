@@ -19,16 +19,16 @@ from guidecap.runs.checkpoint_files import read_checkpoint
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.metrics_file import read_metrics
 from lightning_modules.base import CaptioningModule
-from lightning_modules.catalogue import METHODS
 from lightning_modules.options import DataShape
 from lightning_modules.self_critical import SelfCritical
+from tests.lightning_modules.generated import FROM_SCRATCH
 from tests.processes import Job, Trap, start_training
 
 STEP = "lightning_modules.base.CaptioningModule.losses"
 QUICK_METHODS = ("ltg-review-net", "updown-ltg-hsg")  # Between them, every stage and nearly every block.
 EVERY_METHOD = [
     pytest.param(name, marks=() if name in QUICK_METHODS else pytest.mark.slow)
-    for name in METHODS
+    for name in FROM_SCRATCH
     if name not in ("transformer", "ltg-transformer")  # They have no block or stage that the others lack.
 ]
 EVERY_STAGE = ("self_critical.epochs=1", "self_critical.samples=2")

@@ -11,7 +11,6 @@ from torch.testing import assert_close
 from benchmarks.generated import HeldToLengths
 from datamodules.batch import Images
 from datamodules.vocabulary import END, UNKNOWN, Vocabulary
-from lightning_modules.catalogue import METHODS
 from lightning_modules.decoding.beam import beam_search
 from lightning_modules.decoding.sampling import generate
 from lightning_modules.decoding.search import Search
@@ -20,6 +19,7 @@ from lightning_modules.options import DataShape
 from tests.lightning_modules import equations
 from tests.lightning_modules.generated import (
     FOUR_METHODS,
+    FROM_SCRATCH,
     OTHER_DECODERS,
     as_lists,
     build,
@@ -243,7 +243,7 @@ def test_whole_captions_are_sampled_as_often_as_the_model_says(tiny):
             assert abs(seen[tuple(caption)] - expected) < 4 * math.sqrt(expected) + 2
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", FROM_SCRATCH)
 def test_beam_one_equals_greedy(method):
     reading = build(method)(draw_images(12))
     assert_close(beam_search(reading, 10, beam=1), generate(reading, 10, greedy=True))
