@@ -24,7 +24,7 @@ def prepare(
 
     Args:
         data: The dataset folder to make. It must be new or empty, or have been begun with these arguments.
-        captions: One or several caption files, or folders of them, in a format of docs/reference/datasets.md.
+        captions: One or several caption files, or folders of them, in any format that the command reads.
         images: One or several folders of pictures, Parquet files or WebDataset shards. Their features are
             extracted, unless `features` is given.
         features: One or several prepared datasets whose features to reuse, or bottom-up TSV files, HDF5

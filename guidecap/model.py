@@ -63,7 +63,7 @@ class Model:
             images: One image or several.
             fields: The extra fields that the model reads, as a dict for all the images or a list with a
                 dict for each.
-            **search: Any `search.*` key, as in `beam=1`. Only `no_unknown=False` allows "<unk>".
+            **search: Any `search.*` key, as in `beam=1`. Only `no_unknown=False` allows `<unk>`.
         """
         captions = [found[0] for found in self.candidates(images, fields=fields, **search)]
         return captions[0] if _is_one(images) else captions
@@ -84,7 +84,7 @@ class Model:
 
         Args:
             image: One image.
-            caption: Text, which is read as training captions are. A token that the model lacks is "<unk>".
+            caption: Text, which is read as training captions are. A token that the model lacks is `<unk>`.
             fields: The extra fields that the model reads.
         """
         _check_length(caption)

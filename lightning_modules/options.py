@@ -71,16 +71,15 @@ class ModelOptions(Checked):
     """The rate of dropout on the embeddings and before the output layer. It is off in the self-critical
     stage."""
     init_range: NonNegative | None = None
-    """If it is set, the captioner's first weights are drawn uniformly from ± this number, whatever
-    `model.lstm_init_range` says. Otherwise each layer starts as it does in torch, and the output bias starts
-    at Zipf's law, which keeps the LSTMs from saturating. Frozen and pretrained parts, and layers inside a
-    class of your own, keep their weights."""
+    """If it is set, the captioner's initial weights are drawn uniformly between minus and plus this number,
+    and `model.lstm_init_range` is ignored. Otherwise each layer has torch's usual initialisation, and the
+    output bias follows Zipf's law of word frequencies. Frozen and pretrained parts, and layers inside a class
+    of your own, keep their weights."""
     standardise: bool = False
     """`true` standardises each channel of the features, by its mean and deviation over 1,000 training
     images."""
     lstm_init_range: NonNegative | None = None
-    """If it is set, the first weights of the papers' LSTMs are drawn uniformly from ± this number. Frozen and
-    pretrained parts, and layers inside a class of your own, keep their weights."""
+    """This is like `model.init_range`, but it applies only to the LSTMs of the papers' decoders."""
 
 
 @dataclass
@@ -130,21 +129,23 @@ class LanguageModelOptions(Checked):
 @dataclass
 class LtgOptions(Checked):
     words: Count = 1000
-    """How many of the most frequent words the guide covers."""
+    """The number of frequent words that LTG predicts as an image's attributes. It is also the width of the
+    guiding vector."""
     weight: NonNegative = field(default=10.0, metadata={"not_in": ("transformation",)})
-    """The weight λ of the discriminative loss."""
+    """The weight λ of LTG's discriminative loss, which trains the guiding vector to score the caption's words
+    above other words."""
     use_regions: bool = True
     """`false` gives the guiding network zeros in place of the image's regions."""
     use_attributes: bool = True
     """`false` gives the guiding network zeros in place of the image's attributes."""
     folds: RepeatsOrZero = 0
-    """With 2 or more folds, each training image gets its attributes from a model that was not trained on
-    it."""
+    """With 2 or more, the training images are split into this many folds, and each image's attributes are
+    predicted by a model that was not trained on its fold."""
     unit_length: bool = False
     """`true` centres the guiding vector and scales it to length 1 before the decoder reads it."""
     start: Literal["attributes", "random"] = "attributes"
-    """The guiding network [starts](../methods/ltg.md#the-guides-start) as the `attributes`, or from `random`
-    weights."""
+    """With `attributes`, the guiding network [is initialised](../methods/ltg.md#the-guides-start) to output
+    the image's attributes. With `random`, it starts from random weights."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -157,28 +158,33 @@ class HsgOptions(Checked):
     embedding: Width = 300
     """The width of a word's embedding in the teacher's encoder."""
     cross_entropy_weight: NonNegative = field(default=0.01, metadata={"stage": "cross_entropy"})
-    """The weight λ of the state loss in the cross-entropy stage."""
+    """The weight λ of the state loss in the cross-entropy stage. That loss is the distance between the
+    student's hidden states and the teacher's."""
     self_critical_weight: NonNegative = field(default=0.001, metadata={"stage": "self_critical"})
     """The weight λ of the state loss in the self-critical stage. With both weights at 0, the teacher only
     gives the student its first weights, which is HSG's strict control."""
     teacher: str | None = None
-    """A run, checkpoint or export that is the [teacher](../methods/hsg.md#a-teacher-from-outside) in place of
-    the paper's. The `teacher` and `transformation` stages and the three settings above are then unused."""
+    """A run, checkpoint or export to use as an [outside teacher](../methods/hsg.md#a-teacher-from-outside),
+    in place of the paper's teacher. The `teacher` and `transformation` stages and the three settings above
+    are then unused."""
     teacher_data: str | None = None
-    """A dataset that has the training pictures with that teacher's features. By default it is the run's own
-    if that has the same features, and otherwise the one that the teacher was trained on."""
+    """A dataset that holds the training images with the features that the outside teacher reads. By default
+    it is the run's own dataset if that has such features, and otherwise the one that the teacher was trained
+    on."""
     match: Annotated[Named, importable(*TEACHERS)] = "words"
-    """The student matches that teacher's distribution of `words`, its hidden `states`, or what your own
-    `module:Class` compares."""
+    """What the student learns to match in the outside teacher: `words` for its distribution of the next word,
+    `states` for its hidden states, or your own `module:Class`."""
     match_weight: NonNegative = field(default=1.0, metadata={"stage": "cross_entropy"})
-    """The weight of that match in the cross-entropy stage, where the captions' own loss has weight 1."""
+    """The weight of the `hsg.match` loss in the cross-entropy stage, where the cross-entropy itself has
+    weight 1."""
     self_critical_match_weight: NonNegative = field(default=0.0, metadata={"stage": "self_critical"})
-    """The weight of that match along the student's samples in the self-critical stage."""
+    """The weight of the `hsg.match` loss in the self-critical stage, where it is measured on the student's
+    sampled captions."""
     labels: Annotated[int, Field(ge=0, le=MAX_CAPTIONS_PER_IMAGE)] = field(
         default=0, metadata={"stage": "cross_entropy"}
     )
-    """That teacher writes this many captions for each training image that has none, and the cross-entropy
-    stage trains on them too."""
+    """The outside teacher writes this many captions for each training image that has none, and the
+    cross-entropy stage trains on them too."""
 
     replaced_stages: ClassVar[tuple[str, ...]] = ("teacher", "transformation")
     # Each is read only with a teacher from outside, or only without one.
@@ -206,8 +212,8 @@ class Schedule(Checked):
     warmup_epochs: NonNegative = 0.0
     """The number of epochs over which the learning rate rises linearly to its peak."""
     decay_epochs: Count = 3
-    """The `step` schedule lowers the rate after every so many epochs, and `plateau` after so many with no
-    gain."""
+    """The `step` schedule lowers the learning rate each time that this many epochs have passed. `plateau`
+    lowers it after this many epochs without a better validation score."""
     decay_factor: NonNegative = 0.8
     """The `step` and `plateau` schedules multiply the rate by this factor each time that they lower it."""
 
@@ -217,18 +223,20 @@ class StageOptions(Optimisation, Schedule):
     epochs: CountOrZero = 1
     """The number of passes over the training images."""
     batch_size: Count = 32
-    """The number of images in a batch, over all devices, each with all its captions. Images that do not
-    fill a last batch are left out of that epoch."""
+    """The number of images in a batch, summed over all devices. Each image brings all its captions. An
+    incomplete last batch is dropped."""
     patience: Count | None = None
-    """The stage stops after this many epochs with no gain. With `null` it never stops early."""
+    """The stage stops after this many epochs without a better validation score. With `null` it never stops
+    early."""
     restval: bool = True
-    """`false` leaves Karpathy's `restval` images out of training."""
+    """`false` leaves the `restval` images out of training. They are the part of COCO's validation set that
+    Karpathy's split uses for training."""
     source: str | None = None
-    """Another run, from which this stage and all before it are
-    [copied](../how-to/train.md#sharing-a-stage)."""
+    """Another run's folder. This stage and all earlier ones are [copied from that
+    run](../how-to/train.md#sharing-a-stage), and are not trained again."""
     ema: Fraction = 0.0
-    """The decay, such as 0.999, of a moving average of the weights, which is then what is validated and
-    kept. At 0 there is no average."""
+    """Above 0, a moving average of the weights is validated and saved in place of the weights themselves.
+    This is its decay, such as 0.999."""
 
 
 @dataclass
@@ -236,9 +244,10 @@ class TeacherForcing(Checked):
     label_smoothing: Fraction = 0.0
     """The share of the target's probability that is spread over all words."""
     scheduled_sampling: Fraction = 0.0
-    """The chance that the model is fed its own word in place of the human's."""
+    """The probability that the model's next input is its own predicted word, in place of the reference
+    caption's word."""
     scheduled_sampling_epochs: Count = 10
-    """The number of epochs over which that chance rises to its full value."""
+    """The number of epochs over which the probability of scheduled sampling rises to its full value."""
 
     def sampling_rate(self, epoch: int) -> float:
         return self.scheduled_sampling * min((epoch + 1) / self.scheduled_sampling_epochs, 1)

@@ -40,14 +40,14 @@ class SelfCriticalConfig(StageOptions):
     samples: Annotated[int, Field(ge=1, le=MAX_CAPTIONS_PER_IMAGE)] = 5
     """The number of captions that are sampled for each image. HSG needs two or more."""
     baseline: Literal["greedy", "mean"] = "greedy"
-    """A sample's reward is compared with that of the `greedy` caption, or with the `mean` of the image's
-    other samples."""
+    """The baseline that is subtracted from each sample's reward. It is the reward of the `greedy` caption, or
+    the `mean` reward of the image's other samples."""
     reward: str | dict[str, float] = "cider"
     """The reward is `cider`, `bleu` (BLEU-4),
     [`module:function`](../how-to/adding-a-method.md#your-own-reward), or a weighted sum such as `{cider: 1,
     bleu: 0.5}`."""
     kl: NonNegative = 0.0
-    """The weight of a KL divergence from the captioner as it was when the stage began."""
+    """The weight of a KL penalty, which keeps the captioner close to what it was when the stage began."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -84,7 +84,7 @@ class CaptionsConfig(Checked):
 @dataclass
 class LoaderConfig(Checked):
     workers: Annotated[int, Field(ge=0, le=MAX_WORKERS)] | None = None
-    """The number of processes that load data for each device. By default a GPU has 4 and a CPU has none."""
+    """The number of processes that load data for each device. By default it is 4 on a GPU and 0 on a CPU."""
     evaluation_batch_size: Count = 64
     """The number of images that each device validates at once."""
     local_folder: str | None = None
@@ -94,7 +94,7 @@ class LoaderConfig(Checked):
 @dataclass
 class CheckpointConfig(Checked):
     minutes: NonNegative = 10.0
-    """The time between two saves within an epoch."""
+    """The number of minutes between two checkpoints within an epoch."""
 
 
 @dataclass
@@ -186,27 +186,30 @@ class Config(BuiltInSections, Checked):
     """A user's method gets a subclass, which also has the sections and stages that it declares."""
 
     method: str = ""
-    """The method is a preset's name, or `module:Class` for [your own](../how-to/adding-a-method.md), whose
-    arguments go under `options`."""
+    """The class of model to train. It is a built-in method's name, or `module:Class` for [your
+    own](../how-to/adding-a-method.md), whose arguments go under `options`."""
     size: Size = "paper"
-    """The [size](../how-to/train.md#presets-and-sizes) of the recipe is `paper`, `small` or `tiny`."""
+    """The [size](../how-to/train.md#presets-and-sizes) of the preset: `paper`, `small` or `tiny`. It sets the
+    model's widths and the length of training."""
     seed: Annotated[int, Field(ge=0, le=2**32 - 1)] = 0
-    """The seed sets the first weights, the order of the data, dropout and sampling."""
+    """The seed sets the initial weights, the order of the data, dropout and sampling."""
     data: str = ""
     """The dataset folder, as `guidecap prepare` wrote it."""
     out: str = ""
     """The run folder. Its name may hold any key, as in `runs/{method}-{seed}`. It may also hold `{id}`, which
     is a [sweep](../how-to/wandb.md#sweeps)'s id for the trial, or else a digest of the settings."""
     init: str | None = None
-    """A [trained model to start from](../how-to/train.md#starting-from-a-trained-model)."""
+    """A run, checkpoint or export whose weights this run [starts
+    from](../how-to/train.md#starting-from-a-trained-model)."""
     trust_code: bool = False
     """`true` lets an export that is given as `init` or `hsg.teacher` import the class that it names."""
     until: str | None = None
     """The run stops after this stage. The same command without `until` goes on from there."""
     compile: bool = False
-    """`true` fuses each word's element-wise work with `torch.compile`."""
+    """`true` compiles the element-wise operations of each decoding step with `torch.compile`."""
     cuda_graphs: bool = False
-    """`true` [replays each step](../speed.md#on-a-gpu) as one CUDA graph."""
+    """`true` records the training step as a [CUDA graph](../speed.md#on-a-gpu) and replays it, which saves
+    kernel launches."""
     guides: list[Annotated[Named, importable(*GUIDES)]] = field(default_factory=list)
     """The [guides](../methods/guides.md) that score every word for an image. Each is `words`, `neighbours`,
     `retrieved`, `attributes` or `module:Class`, with any arguments under it."""

@@ -22,10 +22,11 @@ class Search(Checked):
     beam: Annotated[int, Field(ge=1, le=MAX_CAPTIONS_PER_IMAGE)] = 1
     """The width of the beam. A beam of 1 is greedy decoding."""
     n_best: Annotated[int, Field(ge=1, le=MAX_CAPTIONS_PER_IMAGE)] = 1
-    """The number of captions for each image, with every group's best before any second best. A caption that
-    several groups found is repeated only when there are too few others."""
+    """The number of captions to return for each image. With `search.groups`, each group's best caption comes
+    first, and a caption that several groups found is repeated only if there are too few others."""
     length_penalty: Annotated[float, Field(ge=0, le=MAX_LENGTH_PENALTY)] = 0.0
-    """A beam's captions are ranked by their log-probability ÷ their length to this power."""
+    """Beam search ranks captions by their log-probability divided by their length to this power, so a higher
+    value favours longer captions."""
     sample: bool = False
     """`true` draws words at random instead of searching. It needs a beam of 1."""
     temperature: Annotated[float, Field(gt=0)] = 1.0
@@ -41,8 +42,8 @@ class Search(Checked):
     groups: Count = 1
     """Diverse beam search splits the beam into this many groups, which avoid each other's words."""
     diversity: Annotated[float, Field(ge=0, le=MAX_DIVERSITY)] = DIVERSITY
-    """A word loses this much log-probability for each beam of an earlier group that says it at the same
-    place."""
+    """The penalty of diverse beam search. A word's log-probability is lowered by this much for each beam of
+    an earlier group that chose the word at the same step."""
     prefix: str = ""
     """Every caption begins with these words, which must be in the vocabulary."""
 
