@@ -19,7 +19,8 @@ from lightning_modules.decoding.search import Search
 
 log = logging.getLogger(__name__)
 
-CHAT_PROMPT = "Describe this image in one short sentence."
+# Asked to "describe" an image, a chat model tends to list what is in it.
+CHAT_PROMPT = "Caption this image in one short sentence."
 MAX_NEW_TOKENS = 64
 CPU_BATCH_SIZE, GPU_BATCH_SIZE = 4, 16
 NOT_FOR_EXTERNAL = ("no_repeated_trigrams", "groups", "diversity", "prefix")
@@ -121,6 +122,10 @@ class ExternalCaptioner:
                 f"--{name.replace('_', '-')} does not apply to {self.source}, which is an external model. "
                 + ("Use --prompt." if name == "prefix" else "Leave it out.")
             )
+        if (
+            given.get("beam", 1) > 1
+        ):  # The default of transformers. Without it, a beam favours short captions.
+            given.setdefault("length_penalty", 1.0)
         try:
             return Search(**given | {"no_unknown": False})
         except ValueError as error:
