@@ -49,6 +49,7 @@ nav:
       - how-to/train.md
       - how-to/evaluate.md
       - how-to/compare.md
+      - how-to/other-models.md
       - how-to/report.md
       - how-to/diagnose.md
       - how-to/use-python.md

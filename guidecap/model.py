@@ -197,13 +197,16 @@ class Model:
         if regions.ndim != 2 or regions.shape[1] != shape.region_width:
             raise DataError(
                 f"An image's features must be (regions, {shape.region_width}), not {regions.shape}."
-                + (" Give a picture as a path or a PIL image." if extractor else "")
+                + (" Give an image as a path or a PIL image." if extractor else "")
             )
         features = Features.checked(regions, pooled, boxes)
         if features.pooled.shape != (shape.pooled_width,):
             raise DataError(f"Give Features whose global vector, `pooled`, is {shape.pooled_width} wide.")
         if extractor and pooled is None:
-            log.warning("The regions' mean stands for the extractor's global vector. Features can hold both.")
+            log.warning(
+                "No global vector was given, so the mean of the regions is used. To give the backbone's "
+                "own, pass Features(regions, pooled)."
+            )
         return features
 
     @cached_property

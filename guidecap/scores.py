@@ -76,7 +76,7 @@ def evaluate(
     check_keywords(Search, search)
     chosen, file, models = load_metrics(metrics), optional_path(predictions), path_list(runs)
     if not models:
-        raise ExperimentError("No run is named. Give a run folder or a checkpoint.")
+        raise ExperimentError("No model was given. Give a run folder or a checkpoint.")
     if file:
         check_predictions_file(file, models[0])
 
@@ -208,7 +208,7 @@ def compare(
 
     check_keywords(ResultsLayout, reading)
     if not (names := one_or_several(runs)):
-        raise ExperimentError("Nothing is named. Give run folders or results files.")
+        raise ExperimentError("There is nothing to compare. Give run folders or results files.")
     found = comparison.compare(
         names,
         references=path_list(references or ()),

@@ -14,36 +14,49 @@ from guidecap.runs.model_sources import is_export
 
 
 def caption(
-    run: Annotated[Path, typer.Argument(help="A run folder, a checkpoint, an export or hf:OWNER/NAME.")],
+    run: Annotated[
+        Path,
+        typer.Argument(
+            help="A run folder, a checkpoint, an export, or an external image-to-text model of transformers. "
+            "The last two are a folder or hf:OWNER/NAME."
+        ),
+    ],
     images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
     stage: options.Stage = None,
     as_json: Annotated[
-        bool, typer.Option("--json", help='Print only a JSON list of {"file", "caption", "log_probability"}.')
+        bool, typer.Option("--json", help="Print JSON, with the file, the caption and its log-probability.")
     ] = False,
     plot: Annotated[
         Path | None,
-        typer.Option(metavar="FILE.png", help="For one image: save each word's attention (PNG, PDF or SVG)."),
+        typer.Option(
+            metavar="FILE.png",
+            help="Save a figure of the attention for each word, as PNG, PDF or SVG. It needs a single image.",
+        ),
     ] = None,
     field: Annotated[
         list[str] | None,
         typer.Option(
             metavar="NAME=VALUE",
-            help="An extra field that the model reads, for all the images: a number, text or a .npy file.",
+            help="The value of an extra field that the model reads, used for all the images. It is a number, "
+            "text or a .npy file. Repeatable.",
         ),
     ] = None,
     skip_bad: Annotated[
-        bool, typer.Option("--skip-bad", help="Warn of a file that is missing or unreadable, and go on.")
+        bool, typer.Option("--skip-bad", help="Skip a missing or unreadable image with a warning.")
     ] = False,
     beam: options.Beam = None,
     n_best: Annotated[
-        int | None, typer.Option(help="Captions for each image.", rich_help_panel=options.PANEL)
+        int | None,
+        typer.Option(help="How many captions to print for each image.", rich_help_panel=options.PANEL),
     ] = None,
     length_penalty: options.LengthPenalty = None,
     no_repeated_trigrams: options.NoRepeatedTrigrams = False,
     no_unknown: Annotated[
         bool,
         typer.Option(
-            "--no-unknown/--allow-unknown", help="Forbid or allow <unk>.", rich_help_panel=options.PANEL
+            "--no-unknown/--allow-unknown",
+            help="Forbid or allow <unk>, the token for an unknown word.",
+            rich_help_panel=options.PANEL,
         ),
     ] = True,
     sample: options.Sample = False,
@@ -59,14 +72,14 @@ def caption(
     prompt: Prompt = None,
     processor: Processor = None,
 ) -> None:
-    """Describe new images. Needs only the checkpoint, not the dataset."""
+    """Caption new images with a trained model. The dataset is not needed."""
     from datamodules.images.pictures import find_images
 
     for text in (text for text in field or () if "=" not in text):
         raise ExperimentError(f"--field takes NAME=VALUE, not {text!r}.")
     files, fields = find_images(images, skip_bad), dict(text.split("=", 1) for text in field or ())
     if plot and len(files) > 1:
-        raise ExperimentError(f"--plot draws one image, and these are {len(files):,}. Give one image file.")
+        raise ExperimentError(f"--plot takes one image, but {len(files):,} were given. Give one image file.")
 
     refuse_external(run, plot=plot, field=field)
     if not (run.is_file() or is_export(run) or is_external(run)):

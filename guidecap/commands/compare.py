@@ -37,8 +37,9 @@ def compare(
         list[str],
         typer.Argument(
             metavar="RUN|PREDICTIONS...",
-            help="Run folders, exports (with --data) and COCO results files. RUN:STAGE picks a stage. "
-            "Seeds of one configuration are grouped, and so is everything given as NAME=PATH with one name.",
+            help="Run folders, exports, external models (hf:OWNER/NAME) or COCO results files. RUN:STAGE "
+            "picks a stage of a run. Runs that differ only in their seed are grouped as one system. To name "
+            "and group them yourself, write NAME=PATH.",
         ),
     ],
     references: References = None,
@@ -60,15 +61,16 @@ def compare(
     prediction_field: PredictionField = None,
     encoding: Encoding = None,
     style: Annotated[
-        Format | None, typer.Option("--format", help="Print tables for a paper or a spreadsheet.")
+        Format | None,
+        typer.Option("--format", help="Print the tables in this format, for a paper or a spreadsheet."),
     ] = None,
     as_json: Annotated[
-        bool, typer.Option("--json", help="Print only JSON, on pycocoevalcap's scale.")
+        bool, typer.Option("--json", help="Print the result as JSON, on pycocoevalcap's scale and not ×100.")
     ] = False,
 ) -> None:
-    """Say which system is best, and whether its lead is more than noise."""
+    """Score several systems on the same images, and test whether their differences are significant."""
     if style and as_json:
-        raise ExperimentError("--format and --json each print the whole result. Give one of them.")
+        raise ExperimentError("--format and --json cannot be used together. Give one of them.")
 
     from guidecap.evaluation import comparison, verdict
     from guidecap.evaluation.results_file import ResultsLayout
@@ -120,7 +122,7 @@ def print_comparison(comparison: "Comparison") -> None:
             [(s.name, len(s.runs), s.scores[key], s.differences.get(key)) for s in systems],
         )
     if len(systems) > 1:
-        print_text(f"These differences are from {systems[0].name}; * marks a plain p under 0.05.")
+        print_text(f"These differences are from {systems[0].name}; * marks an uncorrected p under 0.05.")
     print_text(" ".join(meaning(comparison)) + "\n")
 
     with_settings = [(system.name, system.settings) for system in systems if system.settings is not None]

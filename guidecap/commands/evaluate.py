@@ -15,24 +15,34 @@ from guidecap.evaluation.external.source import LABEL
 def evaluate(
     runs: Annotated[
         list[Path],
-        typer.Argument(help="A run, checkpoint, export or hf:OWNER/NAME. Several are an ensemble."),
+        typer.Argument(
+            help="A run folder, a checkpoint, an export, or an external image-to-text model of transformers. "
+            "The last two are a folder or hf:OWNER/NAME. Several guidecap models form an ensemble."
+        ),
     ],
-    split: Annotated[str, typer.Option(help="test, val or train.")] = "test",
+    split: Annotated[str, typer.Option(help="The split to caption: test, val or train.")] = "test",
     stage: options.Stage = None,
-    data: Annotated[Path | None, typer.Option(help="A dataset other than the one trained on.")] = None,
+    data: Annotated[
+        Path | None,
+        typer.Option(
+            help="The dataset to evaluate on. By default, the one that the run was trained on. An export "
+            "or an external model needs it."
+        ),
+    ] = None,
     metrics: Metrics = "bleu,meteor,rouge,cider",
     images: Images = None,
     predictions: Annotated[
-        Path | None, typer.Option(help="Also write the captions as COCO results JSON.")
+        Path | None, typer.Option(help="Also write the captions to this file, as COCO results JSON.")
     ] = None,
     as_json: Annotated[
-        bool, typer.Option("--json", help="Print only JSON, on pycocoevalcap's scale.")
+        bool, typer.Option("--json", help="Print the scores as JSON, on pycocoevalcap's scale and not ×100.")
     ] = False,
     beam: options.Beam = None,
     n_best: Annotated[
         int | None,
         typer.Option(
-            help="Captions of each image, for diversity. Default: the beam, or 5 samples.",
+            help="How many captions to write for each image. By default 1, but the diversity metric gets "
+            "the whole beam, or 5 samples.",
             rich_help_panel=options.PANEL,
         ),
     ] = None,
@@ -53,7 +63,7 @@ def evaluate(
     prompt: Prompt = None,
     processor: Processor = None,
 ) -> None:
-    """Caption a split of the dataset and score it against the references."""
+    """Caption a split of a dataset, and score the captions against the references."""
     from caption_metrics.catalogue import load_metrics
     from caption_metrics.scoring import Scores
     from caption_metrics.tables import print_scores

@@ -28,18 +28,26 @@ def report(
         list[str],
         typer.Argument(
             metavar="RUN...",
-            help="Run folders, exports or COCO results files, as for `compare`.",
+            help="Run folders, exports, external models or COCO results files, as for `compare`.",
         ),
     ],
     out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")] = Path("report.html"),
     title: Annotated[str | None, typer.Option(help="The page's heading.")] = None,
     pictures: Annotated[
-        int, typer.Option(min=0, help="How many images get a picture and attention. All get their captions.")
+        int,
+        typer.Option(
+            min=0,
+            help="How many images are shown with a thumbnail and attention maps. The rest have only "
+            "their captions.",
+        ),
     ] = PICTURES,
     diagnosis: Annotated[bool, typer.Option(help="Run `diagnose` on each system's first run.")] = True,
     images: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="The image files. By default, where they were prepared."),
+        typer.Option(
+            metavar="DIR",
+            help="The folder of the images. By default, the one that the dataset was prepared from.",
+        ),
     ] = None,
     references: References = None,
     split: Split = None,

@@ -171,7 +171,7 @@ def _loaded(
     for model in (model for model in models if model.trained_until != model.header.stage):
         start = model.trained_until or "init"
         log.info(
-            "%s has the weights of %s, as no later step has beaten them in validation.", model.path, start
+            "%s has the weights of %s, because no later step scored better in validation.", model.path, start
         )
     if not store:
         return models
@@ -208,10 +208,12 @@ def dataset_for(models: Sequence[TrainedModel], run: Path, data: Path | None) ->
                 "An ensemble needs the same one."
             )
     if data is None and is_export(first.path):
-        raise ExperimentError(f"{run} is an export, which names no dataset. Give one with --data.")
+        raise ExperimentError(f"{run} is an export, which has no dataset of its own. Give one with --data.")
     own = trained_on(first, run)
     if data is None and not own.exists():
-        raise ExperimentError(f"{run} was trained on {own}, which is not there. Give its place with --data.")
+        raise ExperimentError(
+            f"{run} was trained on {own}, which is not there. Give its new path with --data."
+        )
     dataset = Dataset(data or own)
     if data is None and not _is_own(dataset, first):
         raise ExperimentError(

@@ -59,14 +59,14 @@ def untested_in_words(systems: Sequence[System]) -> list[str]:
         sources = {"init": "one init= model", "hsg.teacher": "one teacher"}
         shared = _listed([sources.get(stage, f"one {stage} stage") for stage in stages])
         sentences.append(
-            f"The seeds of {_listed(sharing)} share {shared}, whose luck is not measured, "
+            f"The seeds of {_listed(sharing)} share {shared}, whose random variation is not measured, "
             f"so {cannot_judge(sharing)}."
         )
     unknown = [each for each in systems if each.runs[1:] and not all(run.source.is_run for run in each.runs)]
     if unknown:
         sentences.append(
-            f"That takes the models of {_listed([each.name for each in unknown])} to have been trained "
-            "apart, which an export or a results file cannot show."
+            f"This assumes that the models of {_listed([each.name for each in unknown])} were trained "
+            "independently, which an export or a results file cannot show."
         )
     return sentences
 

@@ -177,7 +177,10 @@ def compare(
                 "--stage, --data, --beam and --unseen-only are for runs, not results files."
             )
     if references and all(source.is_model for source in sources):
-        raise ExperimentError("--references is for results files. Runs use their dataset's; see --data.")
+        raise ExperimentError(
+            "--references is for results files. A model is scored against its dataset's references, "
+            "so use --data."
+        )
     if options and not any(source.is_external for source in sources):
         options.refuse()
     images = reading.references(references)
@@ -230,7 +233,7 @@ def _with_models(
     kept = [source for source in sources if str(source) not in left_out]
     if not kept:
         raise ExperimentError(
-            "None of these runs has a model to compare. `guidecap info RUN` shows its state."
+            "None of these runs has a model to compare. `guidecap info RUN` shows a run's state."
         )
     return kept, left_out
 
@@ -239,15 +242,18 @@ def compare_scored(runs: Sequence[ComparedRun], by: str | None = None) -> Compar
     for run in runs:
         check_comparable(runs[0], run)
     if len({run.scores.signature["tokenizer"] for run in runs}) > 1:
-        log.warning("Some of these were scored with Java's tokenizer and some with Python's.")
+        log.warning(
+            "Some systems were scored with the official Java tokenizer and some with its Python port, "
+            "so their scores may differ slightly."
+        )
     keys = [key for key in runs[0].scores.values if all(key in run.scores.values for run in runs)]
     if not keys:
-        raise ExperimentError("No metric could be computed for all of them. Add cider to --metrics.")
+        raise ExperimentError("No metric could be computed for every system. Add cider to --metrics.")
     if by and by not in keys:
-        raise ExperimentError(f"{by} could not be computed for all of them. Give another --by.")
+        raise ExperimentError(f"{by} could not be computed for every system. Give another --by.")
     ids = sorted(next(iter(runs[0].scores.per_image.values())))
     if len(ids) < 2:
-        raise ExperimentError("One image is too few to compare on.")
+        raise ExperimentError("One image is too few for a comparison. Use a split with more images.")
 
     groups = group_seeds(runs)
     resampled = significance.resample(

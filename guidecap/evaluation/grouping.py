@@ -49,7 +49,9 @@ def group_seeds(runs: Sequence[ComparedRun]) -> list[list[ComparedRun]]:
         group = next((group for group in groups if _same_system(group[0], run)), None)
         if group and (twin := next((other for other in group if _same_seed(other, run)), None)):
             # As a further seed it would hide the spread of the real ones.
-            log.warning(f"{run.source} repeats {twin.source}, so it is shown apart and not as another seed.")
+            log.warning(
+                f"{run.source} repeats {twin.source}, so it is shown separately, not as another seed."
+            )
             group = None
         if group:
             group.append(run)

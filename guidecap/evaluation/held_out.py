@@ -49,7 +49,7 @@ def held_out(
     if (leaked or unseen_only) and len(seen) == len(indices):
         raise NothingUnseen(
             f"All {images} were used to train {'these models' if peers else who}. "
-            "Score it on other pictures, or on its training split with --split train."
+            "Score it on other images, or on its training split with --split train."
         )
     if unseen_only:
         log.info("Leaving out %d of the %s, which were used in training.", len(seen), images)
@@ -62,8 +62,8 @@ def held_out(
         )
     if copies:
         log.warning(
-            "The training split has a copy of %d of the %s. The split is scored as it was given, and "
-            "--unseen-only leaves them out.",
+            "The training split has a copy of %d of the %s. They are scored with the others, unless you "
+            "add --unseen-only.",
             len(copies),
             images,
         )

@@ -24,11 +24,11 @@ def picture_opener(
 def opener_for(reader: str, images: Sequence[CaptionedImage], folder: Path | None) -> Callable[[str], Image]:
     """Opens a picture by its image's id. Every file is found first, so that no work is wasted."""
     if folder is None:
-        raise ExperimentError(f"{reader} needs the pictures. Give their folder with --images.")
+        raise ExperimentError(f"{reader} needs the image files. Give their folder with --images.")
     located, absent = locate_images(images, folder)
     if absent:
         raise ExperimentError(
-            f"{reader} lacks {counted(len(absent), 'picture')}:\n{listed([*absent.values()])}\n"
+            f"{reader} cannot find {counted(len(absent), 'image')}:\n{listed([*absent.values()])}\n"
             "Give their folder with --images."
         )
     files = {str(image.id): folder / image.file for image in located}

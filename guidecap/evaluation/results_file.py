@@ -146,7 +146,7 @@ def read_references(files: Sequence[Path], **reading: Any) -> list[CaptionedImag
     try:
         listed = {image.id: image.split for image in splits.split_by_lists(images, lists)}
     except DataError:
-        log.info(f"The split lists beside {files[0]} do not fit it, and are not used.")
+        log.info(f"The split lists beside {files[0]} do not match its images, so they are not used.")
         return images
     return [replace(image, split=listed.get(image.id)) for image in images]
 
@@ -189,7 +189,7 @@ def _checked_split(
     split = parse_split(name, "--split")
     present = sorted({found for image in images if (found := _split(image))})
     if split not in present:
-        others = f"only {', '.join(present)}" if present else "nor any other"
+        others = f"only {', '.join(present)}" if present else "they have no splits"
         raise ScoringError(f"The references have no {split} split ({others}). Leave out --split.")
     if outside := [image.id for image in images if image.id in predictions and _split(image) != split]:
         raise ScoringError(
@@ -235,6 +235,6 @@ def _matched(
         ) from None
     if ambiguous := [name for name, found in zip(names, matches, strict=True) if len(found) > 1]:
         raise ScoringError(
-            f"{path} has names that fit several images: {name_some(ambiguous)}. Use their ids."
+            f"{path} has names that match several images: {name_some(ambiguous)}. Use their ids."
         )
     return candidates

@@ -72,7 +72,7 @@ class EvaluationStore:
             if self.folder:
                 write_json(self.folder / name, value, indent=None)
         except OSError as error:
-            log.warning("The evaluation cannot be kept in %s: %s.", self.folder, error.strerror)
+            log.warning("The evaluation cannot be saved in %s: %s.", self.folder, error.strerror)
             self.folder = None
 
 

@@ -18,22 +18,24 @@ def meaning(comparison: Comparison) -> list[str]:
     counts = sorted({len(system.runs) for system in comparison.systems})
     if counts == [1]:
         sentences = [
-            "A 95% interval says where these very runs would score on other images like these. "
-            "It leaves out the luck of training: to judge a method, give several seeds."
+            "A 95% interval says where these particular runs would score on other images like these. "
+            "It leaves out the randomness of training: to judge a method, give several seeds."
         ]
     else:
         sentences = ["A 95% interval says where new training runs would score on other images like these."]
         if counts[0] == 1:
             sentences.append(
-                "For a lone run it covers only the images; set against several seeds, "
-                "a lone run is taken to vary as they do."
+                "For a system with one run, it covers only the choice of images. When that run is compared "
+                "with several seeds, it is assumed to vary as much as they do."
             )
         if any(system.shared_stages for system in comparison.systems):
             sentences.append(
                 "Where seeds share a stage or a source model, it holds only for runs that share it too."
             )
         if 2 in counts:
-            sentences.append("Two seeds give a wide interval, which is cut to what the score can be.")
+            sentences.append(
+                "Two seeds give a wide interval, which is clipped to the score's possible range."
+            )
     gaps = [pair.differences[comparison.deciding] for pair in comparison.pairs]
     if any(gap.paired_seeds for gap in gaps):
         sentences.append("Systems with the same seeds are compared seed by seed.")
@@ -47,9 +49,9 @@ def meaning(comparison: Comparison) -> list[str]:
         runs = "one run" if counts == [1] else f"{_span(str(counts[0]), str(counts[-1]))} runs"
         least = _span(_rounded(min(margins)), _rounded(max(margins)))
         sentences.append(
-            f"With {images:,} images and {runs} of each, the smallest difference that could show is about "
+            f"With {images:,} images and {runs} of each, the smallest detectable difference is about "
             f"{least} {comparison.labels[comparison.deciding]}"
-            + (", by pair and before Holm's correction." if len(gaps) > 1 else ".")
+            + (", depending on the pair and before Holm's correction." if len(gaps) > 1 else ".")
         )
     if any(key in comparison.lower_is_better for key in comparison.labels):
         sentences.append("↓ marks a score for which lower is better.")
@@ -73,7 +75,7 @@ def scores_table(comparison: Comparison, keys: Sequence[str]) -> Table:
 def pairs_table(comparison: Comparison) -> Table:
     key, scopes = comparison.deciding, {pair.compares for pair in comparison.pairs}
     mixed = len(scopes) > 1
-    note = "Holm's p allows for testing every pair; * marks those under 0.05."
+    note = "Holm's p is corrected for testing every pair; * marks those under 0.05."
     if untested := [scope.value for scope in Scope if scope in scopes - {Scope.METHODS}]:
         note += (
             f" {'Some' if mixed else 'These'} compare {' or '.join(untested)}, and cannot judge the methods."

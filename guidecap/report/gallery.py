@@ -74,7 +74,7 @@ def gallery(
             continue
         texts = {ids[at]: captions[place][ids[at]] for at in chosen}
         found = _explanations(runs[place], dataset, texts, trust_code)
-        for at, explanation in zip(chosen, track(found, "Explaining", len(chosen)), strict=True):
+        for at, explanation in zip(chosen, track(found, "Computing attention", len(chosen)), strict=True):
             entry = entries[at]
             entry.setdefault("explanations", [None] * len(runs))[place] = _for_page(
                 explanation, pictured=bool(entry.get("picture"))
@@ -98,7 +98,7 @@ def _images_folder(datasets: Sequence[Dataset]) -> Path | None:
     folder = next(filter(os.path.isdir, recorded), None)
     if folder is None:
         reason = f"{recorded[0]} is not there" if recorded else "No folder of images is known"
-        log.warning(f"{reason}, so the report has text only. For pictures, give --images DIR.")
+        log.warning(f"{reason}, so the report has text only. To show the images, give --images DIR.")
     return folder
 
 

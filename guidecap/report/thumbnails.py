@@ -32,11 +32,12 @@ def thumbnails(images: Sequence[CaptionedImage], folder: Path) -> list[str | Non
             return None
 
     with ThreadPoolExecutor(THREADS) as pool:
-        urls = list(track(pool.map(thumbnail, range(len(images))), "Shrinking pictures", len(images)))
+        urls = list(track(pool.map(thumbnail, range(len(images))), "Making thumbnails", len(images)))
     if problems:
         first = problems[min(problems)]
         log.warning(
-            f"{len(problems):,} of {len(images):,} pictures are left out of the report. First, {first}."
+            f"{len(problems):,} of {len(images):,} images have no thumbnail in the report. "
+            f"The first problem is: {first}."
         )
     return urls
 

@@ -105,7 +105,7 @@ def test_pictures_keep_their_captions_when_rows_move(tmp_path, make, layout):
     write(path, [9, 1, 2, 3])
     with pytest.raises(DataError, match=r"1 problem:\n.*row 1: .* is not in"):
         make("new", images=(), **reuse)
-    with pytest.raises(ExperimentError, match="lacks 1 picture"):
+    with pytest.raises(ExperimentError, match="cannot find 1 image"):
         captions_by_shade(old)
 
 

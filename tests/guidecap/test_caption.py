@@ -114,7 +114,7 @@ def test_a_model_without_attention_has_nothing_to_plot(trained, pictures, tmp_pa
         (["good.png", "good.png"], "good.png is damaged, or is not a checkpoint"),
         (["empty", "good.png"], "empty is not a run"),
         (["alone.ckpt", "good.png", "--beam", 2, "--n-best", 3], "n_best cannot be more than the beam"),
-        (["alone.ckpt", "new", "--plot", "plot.png"], "--plot draws one image, and these are 10"),
+        (["alone.ckpt", "new", "--plot", "plot.png"], "--plot takes one image, but 10 were given"),
         (["alone.ckpt", "good.png", "--plot", "plot.gif"], "must end in .png"),
         (["alone.ckpt", "good.png", "--plot", "good.png"], "good.png exists, and guidecap did not make it"),
     ],

@@ -43,7 +43,7 @@ def test_files_get_the_scores_of_score_and_a_verdict(compare, guidecap):
 
 
 def test_the_table_says_what_one_run_cannot_show(compare):
-    out = compare("right3.json", "right12.json").out.replace(" \n", " ")
+    out = " ".join(compare("right3.json", "right12.json").out.split())
     assert all(
         part in out for part in ["CIDEr ×100", "BLEU-4", "+750.0", "*<0.001", "several seeds", "Signature"]
     )

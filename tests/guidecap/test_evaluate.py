@@ -195,7 +195,7 @@ def test_a_run_that_cannot_be_written_is_still_scored(guidecap, run):
     (run / "evaluations").touch()  # Modes would not bind root.
     outcome = guidecap("evaluate", run, "--metrics", "cider")
     assert outcome.code == 0
-    assert "cannot be kept" in outcome.err
+    assert "cannot be saved" in outcome.err
 
 
 def test_the_dataset_must_be_there_and_fit(guidecap, run, other_data):
@@ -266,7 +266,7 @@ def test_a_users_metric_sees_the_pictures_and_is_never_stale(
             assert re.search(rf"Picture width\n.*\n.* {100 * 96 / scale:.1f}\n", outcome.out), outcome
     (tmp_path / "empty").mkdir()
     outcome = guidecap("evaluate", run, "--metrics", "widths:Width=1", "--images", "empty")
-    assert "width lacks 10 pictures" in outcome.err
+    assert "width cannot find 10 images" in outcome.err
 
 
 def test_a_later_launch_sets_the_search_that_is_used(guidecap, evaluate, run):

@@ -36,6 +36,7 @@ BEFORE = {
     "evaluate.md": [dataset("coco"), run("updown-hsg")],
     "guides.md": [dataset("siglip"), dataset("other"), dataset("mine")],
     "ltg.md": ["guidecap download coco coco"],
+    "other-models.md": [dataset("coco"), run("updown")],
     "reproducing.md": [dataset("ltg"), dataset("hsg")],
     "report.md": [dataset("coco"), run("updown"), run("updown-hsg")],
     "train.md": [dataset("coco"), dataset("flickr8k")],
@@ -90,6 +91,10 @@ def test_a_reader_can_follow_the_page(page, readers_folder, guidecap, capfd):
     save_files(page)
     if page == "adding-a-method.md":
         save_a_methods_inputs()
+    if page == "other-models.md":  # A tiny model, in a folder that has the real one's name.
+        from tests.tiny_captioners import save_captioner
+
+        save_captioner(Path("HuggingFaceTB/SmolVLM-256M-Instruct"))
     for block in blocks(page):
         if block.file:
             others = "".join(each.text for each in blocks(page) if each != block)

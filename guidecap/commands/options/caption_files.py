@@ -9,14 +9,21 @@ def _reading(help: str, metavar: str = "NAME", **options: Any) -> Any:
     return typer.Option(help=help, metavar=metavar, rich_help_panel="Reading captions", **options)
 
 
-ImageField = Annotated[str | None, _reading("The column or dotted path of the image's name or id.")]
-CaptionField = Annotated[str | None, _reading("The column or dotted path of the captions.")]
+ImageField = Annotated[
+    str | None, _reading("The column, or dotted JSON path, that holds the image's file name or id.")
+]
+CaptionField = Annotated[str | None, _reading("The column, or dotted JSON path, that holds the captions.")]
 CaptionSeparator = Annotated[
     str | None,
     _reading(
-        r"What joins an image's captions, such as '|' or '\n', or none.", "TEXT", show_default="detected"
+        r"The text between an image's captions in one cell, such as '|' or '\n'. Write none if a cell "
+        "holds one caption.",
+        "TEXT",
+        show_default="detected",
     ),
 ]
-PredictionImageField = Annotated[str | None, _reading("As --image-field, for the predictions alone.")]
-PredictionField = Annotated[str | None, _reading("As --caption-field, for the predictions alone.")]
-Encoding = Annotated[str | None, _reading("Such as cp1252 or gb18030.", show_default="detected")]
+PredictionImageField = Annotated[str | None, _reading("Like --image-field, but for the file of predictions.")]
+PredictionField = Annotated[str | None, _reading("Like --caption-field, but for the file of predictions.")]
+Encoding = Annotated[
+    str | None, _reading("The files' text encoding, such as cp1252 or gb18030.", show_default="detected")
+]

@@ -23,7 +23,7 @@ Processor = Annotated[
     Option(
         metavar="NAME=VALUE",
         help="An option of the model's image processor, with a JSON value, such as "
-        "do_image_splitting=false. You can give several.",
+        "do_image_splitting=false. Repeatable.",
         rich_help_panel=PANEL,
     ),
 ]

@@ -9,9 +9,15 @@ Metrics = Annotated[
     str,
     Option(
         metavar="LIST",
-        help="Any of bleu, meteor, rouge, cider, spice, clipscore, chair=FOLDER, diversity, module:Class.",
+        help="The metrics, separated by commas: bleu, meteor, rouge, cider, spice, clipscore, chair=FOLDER, "
+        "diversity, or your own as module:Class.",
     ),
 ]
 Images = Annotated[
-    Path | None, Option(metavar="DIR", help="The pictures, for clipscore. A run's dataset knows its own.")
+    Path | None,
+    Option(
+        metavar="DIR",
+        help="The folder of the images, where a metric or a model reads them. By default, the one that the "
+        "dataset was prepared from.",
+    ),
 ]

@@ -5,5 +5,10 @@ from typing import Annotated
 from typer import Option
 
 UnseenOnly = Annotated[
-    bool, Option("--unseen-only", help="Leave out the images that were used to train a model or its sources.")
+    bool,
+    Option(
+        "--unseen-only",
+        help="Leave out images that were used to train the model, its teacher or the model that it "
+        "started from.",
+    ),
 ]

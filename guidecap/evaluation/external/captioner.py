@@ -106,7 +106,7 @@ class ExternalCaptioner:
             )
             if missing := sorted(key for key in report["missing_keys"] if ".pooler." not in key):
                 raise ExperimentError(  # transformers has filled them with random numbers.
-                    f"{self.source} lacks some of its weights, such as {missing[0]}. Name a whole model."
+                    f"{self.source} lacks some of its weights, such as {missing[0]}. Download it again."
                 )
             self._network = network.to(self.device).eval()
         return self._network
@@ -122,9 +122,8 @@ class ExternalCaptioner:
                 f"--{name.replace('_', '-')} does not apply to {self.source}, which is an external model. "
                 + ("Use --prompt." if name == "prefix" else "Leave it out.")
             )
-        if (
-            given.get("beam", 1) > 1
-        ):  # The default of transformers. Without it, a beam favours short captions.
+        # As in transformers, because a beam with no length penalty favours short captions.
+        if given.get("beam", 1) > 1:
             given.setdefault("length_penalty", 1.0)
         try:
             return Search(**given | {"no_unknown": False})

@@ -1,5 +1,6 @@
 """Captioning a split with an external model. It has no run folder, so all is saved in the user's cache."""
 
+import json
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -43,7 +44,9 @@ def check_external(runs: Sequence[Path], data: Path | None, unseen_only: bool) -
             f"--unseen-only does not apply to {source}, because its training data is unknown. Leave it out."
         )
     if data is None:
-        raise ExperimentError(f"{source} is an external model, which names no dataset. Give one with --data.")
+        raise ExperimentError(
+            f"{source} is an external model, which has no dataset of its own. Give one with --data."
+        )
     return data
 
 
@@ -87,7 +90,7 @@ class ExternalEvaluation:
         self.signature: dict[str, object] = {
             "training_data": "unknown",
             "model": for_captions["model"],
-            **{f"processor.{name}": value for name, value in model.processor_options.items()},
+            "processor": json.dumps(model.processor_options) if model.processor_options else None,
             "prompt": model.prompt or None,
         }
 

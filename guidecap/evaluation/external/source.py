@@ -39,7 +39,7 @@ class ExternalOptions:
         """For a command that names no external model."""
         if self.prompt is not None or self.processor:
             raise ExperimentError(
-                "--prompt and --processor are for an external model of transformers, and none is named. "
+                "--prompt and --processor are for an external model of transformers, but none was given. "
                 "Leave them out. To begin a guidecap model's captions with given words, use --prefix."
             )
 

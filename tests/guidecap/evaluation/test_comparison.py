@@ -54,8 +54,8 @@ def seeds(name, *right, **settings):
 def test_only_seeds_that_were_trained_apart_judge_a_method():
     good, poor, lone = seeds("good", 12, 11, 12), seeds("poor", 1, 2, 1), seeds("lone", 0)
     assert verdict(compare_scored(good + poor)).endswith(  # These have no run folders.
-        "and beats poor (111.1) by more than noise. That takes the models of good and poor to have been "
-        "trained apart, which an export or a results file cannot show."
+        "and beats poor (111.1) by more than noise. This assumes that the models of good and poor were "
+        "trained independently, which an export or a results file cannot show."
     )
     assert compare_scored(good + poor).to_json()["best"]["judges_methods"]
     assert verdict(compare_scored(good[:1] + lone)) == (
@@ -161,7 +161,7 @@ def test_only_metrics_that_all_have_are_compared():
         ({"split": "val"}, r"different splits \(test and val\)"),
         ({"references": REFERENCES | {12: ["a cow"]}}, r"different images \(12 and 13; only one has 12\)"),
         ({"references": REFERENCES | {0: ["a cow"]}}, "different references"),
-        ({"metrics": ["rouge"]}, "list of metrics is empty"),
+        ({"metrics": ["rouge"]}, "No metric could be computed"),
     ],
 )
 def test_unlike_things_are_refused(changes, message):

@@ -108,7 +108,7 @@ def test_a_missing_or_broken_picture_costs_only_itself(report, runs, scenes_data
         "test-0058.png",
         "test-0060.png",
     ]
-    assert "2 of 10 pictures are left out" in err and "test-0058.png" in err
+    assert "2 of 10 images have no thumbnail" in err and "test-0058.png" in err
 
 
 def test_without_the_image_files_the_rest_remains(report, runs, scenes_data, tmp_path):
