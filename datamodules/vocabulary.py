@@ -1,10 +1,11 @@
 """A model's tokens and their ids."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, product
+from itertools import chain
 from string import punctuation
 from typing import Self
 
@@ -145,12 +146,12 @@ class Vocabulary:
         """For each of `words`, the commonest word of these captions that it is part of, or else its label."""
         found: dict[str, str] = {}
         if self.pieces:
-            counts = Counter(word.strip(punctuation) for caption in captions for word in caption.split())
-            # In other scripts, what lies between two spaces may be a whole sentence.
-            common = [word for word, _ in counts.most_common() if word and is_latin([word])]
-            for space, word in product((" ", ""), common):  # A caption's first word is split differently.
-                for piece in self.pieces.split(space + word):
-                    found.setdefault(piece, word)
+            # Each keeps the space before it, on which its pieces depend.
+            counts = Counter(word for caption in captions for word in re.findall(r" ?\S+", caption))
+            for word, _ in counts.most_common():
+                # In other scripts, what lies between two spaces may be a whole sentence.
+                for piece in self.pieces.split(word.rstrip(punctuation)) if is_latin([word]) else ():
+                    found.setdefault(piece, word.strip(f" {punctuation}"))
         return [found.get(word) or self.label(token) for token, word in enumerate(self.words, FIRST_WORD)]
 
     def _split(self, text: str) -> list[str]:

@@ -47,10 +47,10 @@ def test_no_space_comes_before_a_stop_a_comma_or_a_clitic(pieces, written, read)
 
 
 def test_a_piece_stands_for_the_commonest_word_that_it_is_part_of(pieces):
-    captions = ["Boeing says zq.", "A zq, a qx and a qx."]
+    captions = ["A U.S.A zq", "A zq, a qx and a qx and a qx."]
     vocabulary = vocabulary_of(captions, pieces)
     words = dict(zip(vocabulary.words, vocabulary.whole_words(captions), strict=True))
-    assert [words[piece] for piece in "zx."] == ["zq", "qx", "."] and words["q"] == "zq"
+    assert [words[piece] for piece in "Azq,"] == ["A", "zq", "qx", ","]
     assert vocabulary_of(captions, "words", min_count=3).whole_words(captions) == ["a"]
 
 
