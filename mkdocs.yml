@@ -47,6 +47,7 @@ nav:
   - Home: index.md
   - How to:
       - how-to/train.md
+      - how-to/language-model.md
       - how-to/evaluate.md
       - how-to/compare.md
       - how-to/other-models.md

@@ -35,6 +35,7 @@ BEFORE = {
     "diagnose.md": [dataset("coco"), run("fc-hsg")],
     "evaluate.md": [dataset("coco"), run("updown-hsg")],
     "guides.md": [dataset("siglip"), dataset("other"), dataset("mine")],
+    "language-model.md": [dataset("mine")],
     "ltg.md": ["guidecap download coco coco"],
     "other-models.md": [dataset("coco"), run("updown")],
     "reproducing.md": [dataset("ltg"), dataset("hsg")],
@@ -95,6 +96,13 @@ def test_a_reader_can_follow_the_page(page, readers_folder, guidecap, capfd):
         from tests.tiny_captioners import save_captioner
 
         save_captioner(Path("HuggingFaceTB/SmolVLM-256M-Instruct"))
+    if page == "language-model.md":
+        from tests.tiny_language_models import save_language_model
+
+        texts = re.findall(r'"raw": "(.*?)"', Path("captions.json").read_text())
+        for name in ("distilbert/distilgpt2", "openai-community/gpt2"):
+            Path(name).mkdir(parents=True)
+            save_language_model(Path(name), texts=texts)
     for block in blocks(page):
         if block.file:
             others = "".join(each.text for each in blocks(page) if each != block)
