@@ -17,6 +17,8 @@ class CudaGraphs(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert isinstance(pl_module, CaptioningModule)
+        if pl_module.trains_from_pixels:  # An encoder's kernels are large, so replaying them saves little.
+            return
         if pl_module.device.type == "cpu" and trainer.is_global_zero:
             log.warning(
                 "cuda_graphs: there is no GPU, so batches are padded to fixed shapes but no graphs are used."
@@ -29,7 +31,8 @@ class CudaGraphs(Callback):
         pl_module.replayed_search = ReplayedSearch([pl_module], Search())
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.step.graphed.check_again()  # A method's own loss may change with the epoch.
+        if pl_module.replayed_step:
+            self.step.graphed.check_again()  # A method's own loss may change with the epoch.
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         assert isinstance(pl_module, CaptioningModule)

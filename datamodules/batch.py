@@ -50,6 +50,8 @@ class Images(NamedTuple):
     guides: Tensor | None = None  # (images, guides, vocabulary), added by a module that has guides
     ids: Sequence[int | str | None] = ()  # the dataset's. A new picture has its path, or else None.
     extras: ImageExtras = ImageExtras()
+    pixels: Tensor | None = None  # (images, height, width, 3) bytes, for a model with an encoder
+    stored: tuple[Tensor, Tensor] | None = None  # the regions and global vector that an encoder has replaced
 
     @staticmethod
     def stack(features: Sequence[Features]) -> "Images":
@@ -61,6 +63,10 @@ class Images(NamedTuple):
         mask = np.arange(counts.max()) < counts[:, None]
         pooled = np.stack([image.pooled for image in features])
         return Images(torch.from_numpy(regions), torch.from_numpy(mask), torch.from_numpy(pooled))
+
+    def as_stored(self) -> "Images":
+        """With the stored features, for a frozen part that learnt from those before the encoder changed."""
+        return self._replace(regions=self.stored[0], pooled=self.stored[1]) if self.stored else self
 
     def on(self, device: torch.device) -> "Images":
         """The same images, with every tensor on `device`."""

@@ -21,6 +21,7 @@ class Example:
     id: int | str | None = None
     captions: Sequence[str] = ()
     extras: Mapping[str, Any] = field(default_factory=dict)
+    pixels: np.ndarray | None = None  # (height, width, 3) bytes, for a model with an encoder
 
 
 class Collator:
@@ -40,6 +41,8 @@ class Collator:
         for name, values in _columns(examples, of_captions=False).items():
             extras[name] = values if isinstance(values[0], str) else _stacked(values)
         images = Images.stack([each.features for each in examples])
+        if len(pixels := [each.pixels for each in examples if each.pixels is not None]) == len(examples):
+            images = images._replace(pixels=torch.from_numpy(np.stack(pixels)))
         return images._replace(ids=[each.id for each in examples], extras=extras)
 
     def captions(self, examples: Sequence[Example], encoded: References) -> Captions:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from inspect import signature
 from pathlib import Path
@@ -12,6 +13,7 @@ from pytorch_lightning import LightningDataModule, Trainer
 from torch import from_numpy
 from torch.utils.data import DataLoader
 
+from datamodules.augmentation import Augmentation
 from datamodules.batch import Batch, Images
 from datamodules.collation import Collator, Example
 from datamodules.dataset import Dataset
@@ -97,6 +99,7 @@ class KarpathyDataModule(LightningDataModule):
         self.left_out: set[int] | None = None  # indices in the dataset, once `leave_out` has chosen them
         self.labels: Mapping[int, Sequence[str]] = {}
         self._teachers_view: TeachersView | None = None
+        self.serve_pixels(False)
         # Not save_hyperparameters, which would also take a subclass's, and those may not be plain values.
         self.hparams.update(path=str(self.dataset.path), more_words=list(more_words), **self._options())
 
@@ -144,7 +147,13 @@ class KarpathyDataModule(LightningDataModule):
         """The images at these places in `dataset.images`, ready for the collator."""
         records = ((int(index), self.dataset.images[index]) for index in indices)
         return [
-            Example(self.dataset.features(at), each.id, self.labels.get(at, each.captions), self.extras(at))
+            Example(
+                self.dataset.features(at),
+                each.id,
+                self.labels.get(at, each.captions),
+                self.extras(at),
+                self.dataset.pixels(at) if self._with_pixels else None,
+            )
             for at, each in records
         ]
 
@@ -172,6 +181,12 @@ class KarpathyDataModule(LightningDataModule):
         """Adds a teacher's captions, by index in the dataset, and its features to the training batches."""
         self.labels, self._teachers_view = labels, view
         self._splits.pop("train", None)
+
+    def serve_pixels(self, wanted: bool = True, augmentation: Augmentation | None = None) -> None:
+        """Says whether images come with their pixels. With an `augmentation`, training batches always do."""
+        if wanted or augmentation:
+            self.dataset.require_pixels()
+        self._with_pixels, self._augmentation = wanted, augmentation
 
     def references(self, split: str) -> References:
         """Whole captions, in the order of `Batch.positions`."""
@@ -230,6 +245,11 @@ class KarpathyDataModule(LightningDataModule):
 
     def _batch(self, split: Split, plan: BatchPlan) -> Batch:
         examples, collator = self.examples(split.indices[plan.positions]), self.collator
+        if self._augmentation and plan.step is not None:
+            for row, at in enumerate(split.indices[plan.positions].tolist()):
+                plain = self.dataset.pixels(at) if (own := examples[row].pixels) is None else own
+                pixels = self._augmentation(plain, self.seed, plan.step, at)
+                examples[row] = replace(examples[row], pixels=pixels)
         images = collator.images(examples)
         if self._teachers_view and split.name == "train":
             images = self._teachers_view.added_to(images, split.indices[plan.positions].tolist())

@@ -8,7 +8,7 @@ from datamodules.batch import ImageExtras, Images
 from datamodules.dataset import Dataset
 from datamodules.store.manifest import PICTURES
 
-PARTS = ("regions", "mask", "pooled", "ids")
+PARTS = ("regions", "mask", "pooled", "ids", "pixels")
 PART, FIELD = "teacher's ", "teacher's field "
 
 
@@ -23,7 +23,7 @@ class TeachersView:
     def added_to(self, images: Images, indices: Iterable[int]) -> Images:
         """As extra fields, which loaders, devices and CUDA graphs already carry."""
         theirs = self(indices)
-        added = {PART + name: getattr(theirs, name) for name in PARTS}
+        added = {PART + name: part for name in PARTS if (part := getattr(theirs, name)) is not None}
         added |= {FIELD + name: value for name, value in theirs.extras.items()}
         return images._replace(extras=ImageExtras(images.extras | added))
 
@@ -33,7 +33,7 @@ def teachers_images(images: Images) -> Images:
     extras = {
         name.removeprefix(FIELD): each for name, each in images.extras.items() if name.startswith(FIELD)
     }
-    parts = {name: images.extras[PART + name] for name in PARTS}
+    parts = {name: images.extras[PART + name] for name in PARTS if PART + name in images.extras}
     return Images(**parts, extras=ImageExtras(extras))
 
 

@@ -177,9 +177,14 @@ class Model:
         pictures = [read for read, *_ in usable if isinstance(read, Image.Image)]
         extracted = iter(self._extractor.extract(pictures) if pictures else [])
         return [
-            Example(read if isinstance(read, Features) else next(extracted), name, extras=extras)
+            Example(read, name, extras=extras)
+            if isinstance(read, Features)
+            else Example(next(extracted), name, extras=extras, pixels=self._pixels(read))
             for read, name, extras in usable
         ]
+
+    def _pixels(self, picture: Image.Image) -> np.ndarray | None:
+        return self._extractor.resize(picture) if self.module.needs_pixels else None
 
     def _checked(self, image: Features | np.ndarray | Tensor) -> Features:
         pooled = boxes = None

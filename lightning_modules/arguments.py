@@ -11,7 +11,7 @@ from typing import Any, get_type_hints
 from pydantic import ConfigDict, TypeAdapter
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from lightning_modules.catalogue import BuiltInSections
+from lightning_modules.catalogue import END_TO_END, BuiltInSections
 from lightning_modules.options import DataShape, StageOptions
 
 
@@ -56,6 +56,8 @@ def check_names(method: Any) -> None:
                 f"{method.__name__}'s option `{name}` clashes with the `{name}.*` settings of the built-in "
                 f"{'stage' if of_a_stage else 'section'}. Rename it, for example to `{name}_name`"
             )
+    if END_TO_END in method.stages:
+        raise ValueError(f"{method.__name__}'s stage `{END_TO_END}` has a built-in one's name. Rename it")
     for stage in {"reading", "trace", "rollout"} & set(method.stages):
         raise ValueError(
             f"{method.__name__}'s stage `{stage}` clashes with the hook {stage}_terms. Rename it"

@@ -68,7 +68,12 @@ class CaptioningModule(ValidatedModule):
             images: The features as they are stored, in half precision.
             training_positions: In training, each image's place in the training split. Otherwise None.
         """
-        return self.scaler(self.with_guides(images, training_positions))
+        images = self.scaler(self.with_guides(images, training_positions))
+        if not (encoded := self.encoded(images)):
+            return images
+        regions, pooled = encoded
+        stored = images.regions, images.pooled
+        return self.scaler(images._replace(regions=regions, pooled=pooled, stored=stored))
 
     def with_guides(self, images: Images, training_positions: Tensor | None) -> Images:
         return self.guides(images, training_positions)

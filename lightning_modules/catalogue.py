@@ -34,6 +34,7 @@ METHODS = {
     "ltg-transformer": "lightning_modules.transformer:LtgTransformer",
     "language-model": "lightning_modules.language_model:LanguageModel",
 }
+END_TO_END = "end_to_end"
 GUIDES = {
     "words": "lightning_modules.guides.words:Words",
     "neighbours": "lightning_modules.guides.retrieval:Neighbours",
@@ -81,3 +82,14 @@ ALWAYS_RECORDED = {
 def captioning_stages(stages: Sequence[str]) -> list[str]:
     """Those whose checkpoints can describe a new image: from cross-entropy on, or else the last."""
     return list(stages[stages.index("cross_entropy") if "cross_entropy" in stages else -1 :])
+
+
+def with_end_to_end(stages: Sequence[str]) -> tuple[str, ...]:
+    """A method's stages once it has an encoder."""
+    added = {"cross_entropy": ("cross_entropy", END_TO_END), END_TO_END: ()}
+    return tuple(each for stage in stages for each in added.get(stage, (stage,)))
+
+
+def basis_of(stage: str) -> str:
+    """The stage whose loss and parts it has."""
+    return "cross_entropy" if stage == END_TO_END else stage

@@ -48,6 +48,9 @@ class FittedModule(StagedModule):
         self.check_stage(stage)
         self.stage, self._has_started = stage, True
         self.optimisation, self.forcing = optimisation or self.optimisation, forcing or TeacherForcing()
+        self._begin(stage)
+
+    def _begin(self, stage: str) -> None:
         self._train_only(set(self.parameters_in(stage)))
         self._learning_heads = [self.get_parameter(name) for name in self._heads_in(stage)]
 

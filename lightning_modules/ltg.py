@@ -47,7 +47,7 @@ class WithAttributes(CaptioningModule):
         images = super().preprocess(images, training_positions)
         if self.stage == "attributes":
             return images
-        return images._replace(attributes=self.attributes(images, training_positions))
+        return images._replace(attributes=self.attributes(images.as_stored(), training_positions))
 
     def attributes_terms(self, batch: Batch) -> Terms:
         mentioned = self._mentioned(batch)

@@ -44,6 +44,10 @@ def importable(*built_in: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+EncoderBlocks = Annotated[CountOrZero | Literal["all"], "a number of blocks, or all"]
+Augment = Annotated[Named, importable("crop", "jitter", "flip")]
+
+
 @dataclass(frozen=True)
 class DataShape:
     vocabulary_size: int
@@ -237,6 +241,17 @@ class StageOptions(Optimisation, Schedule):
     ema: Fraction = 0.0
     """Above 0, a moving average of the weights is validated and saved in place of the weights themselves.
     This is its decay, such as 0.999."""
+    encoder_blocks: EncoderBlocks = 0
+    """With an `encoder`, the stage also trains this many of its last blocks, or `all` of it."""
+    encoder_learning_rate: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1e-5
+    """The peak learning rate of those blocks."""
+    augment: list[Augment] = field(default_factory=list)
+    """With an `encoder`, the random changes to training images. Each is `crop`, `jitter`, `flip` or a
+    torchvision transform as `module:Class`, with any arguments under it."""
+
+    @property
+    def reads_pixels(self) -> bool:
+        return bool(self.encoder_blocks or self.augment)
 
 
 @dataclass

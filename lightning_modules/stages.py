@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from datamodules.batch import Batch
 from lightning_modules.blocks.captioner import Reading
-from lightning_modules.catalogue import captioning_stages
+from lightning_modules.catalogue import basis_of, captioning_stages
 from lightning_modules.checkpointing import SelfContainedModule
 
 
@@ -68,12 +68,13 @@ class StagedModule(SelfContainedModule):
     @classmethod
     def declares(cls, stage: str) -> bool:
         """Whether it has a `NAME_stage`. A stage that has none needs a `NAME_terms`."""
-        return hasattr(cls, f"{stage}_stage") and stage not in ("start", "load", "check")  # our own methods
+        is_ours = stage in ("start", "load", "check")  # as in start_stage
+        return hasattr(cls, f"{basis_of(stage)}_stage") and not is_ours
 
     def stage_named(self, stage: str) -> Stage:
         if self.declares(stage):
-            return getattr(self, f"{stage}_stage")()
-        return Stage(getattr(self, f"{stage}_terms"))
+            return getattr(self, f"{basis_of(stage)}_stage")()
+        return Stage(getattr(self, f"{basis_of(stage)}_terms"))
 
     def trained_in(self, stage: str) -> Parts:
         """What a stage trains. Override it to change that for several stages at once.
@@ -88,7 +89,7 @@ class StagedModule(SelfContainedModule):
 
     def rates_in(self, stage: str) -> dict[str, float]:
         """Each part that the stage names, with its multiple of the learning rate."""
-        parts = self.trained_in(stage)
+        parts = self.trained_in(basis_of(stage))
         if isinstance(parts, Mapping):
             return dict(parts)
         return dict.fromkeys([parts] if isinstance(parts, str) else parts, 1.0)

@@ -24,7 +24,7 @@ def take_weights(
     `build` makes the same method for another shape.
     """
     assert module.origin
-    theirs, own = module.weights_from(weights), module.state_dict()
+    theirs, own = module.with_whole_encoder(module.weights_from(weights)), module.state_dict()
     theirs, taken = reloaded(theirs, module) | dict(theirs), []
     # To build it again would load any pretrained parts again, so that is left until words have to be matched.
     resized = any(theirs[name].shape != tensor.shape for name, tensor in own.items() if name in theirs)

@@ -14,12 +14,12 @@ from lightning_modules.decoding.search import Search
 from lightning_modules.decoding.word_model import Decoded
 from lightning_modules.diagnosis.learning import Unigram, counting_saturated_gates
 from lightning_modules.diagnosis.measuring import Checks
-from lightning_modules.fitting import FittedModule
+from lightning_modules.end_to_end import EndToEndModule
 from lightning_modules.options import DataShape
 from lightning_modules.stages import weighted_sum
 
 
-class ValidatedModule(FittedModule):
+class ValidatedModule(EndToEndModule):
     """Logs what the current stage is judged by."""
 
     captioner: Captioner

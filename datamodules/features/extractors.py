@@ -27,7 +27,7 @@ def extractor_options(backbone: str, begun: dict[str, Any] | None = None, **give
 
     `begun` is the settings of a dataset that is being carried on, which keeps its activation.
     """
-    backbone = backbone.removeprefix("https://huggingface.co/").removeprefix("timm/")
+    backbone = short_name(backbone)
     kind = _kind_of(backbone)
     given = {name: value for name, value in given.items() if value is not None}
     for name in sorted(given.keys() - OPTIONS_OF_KIND[kind]):
@@ -41,6 +41,10 @@ def extractor_options(backbone: str, begun: dict[str, Any] | None = None, **give
     if kind == "timm" and uses_quick_gelu(options, activation, begun):
         options |= {"version": 2, "activation": QUICK_GELU}
     return options
+
+
+def short_name(backbone: str) -> str:
+    return backbone.removeprefix("https://huggingface.co/").removeprefix("timm/")
 
 
 def _kind_of(backbone: str) -> str:

@@ -1,6 +1,8 @@
 """What extractors with weights share: the device, normalisation, grids, and the identity of the weights."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,22 +21,33 @@ class NetworkExtractor(Extractor):
     def __init__(self, model: nn.Module, options: dict[str, Any], transform: dict[str, Any]) -> None:
         # A saved description's own transform wins over whatever the library would choose today.
         self.description = {"transform": transform} | options | {"weights_checksum": _checksum(model)}
-        self.device = best_device()
-        self.model: Any = model.eval().requires_grad_(False).to(self.device)
+        self.model: Any = model.eval().requires_grad_(False)
 
-    def _precision(self) -> torch.autocast:
-        bf16 = "bf16" in self.description and has_bf16(self.device)
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=bf16)
+    @cached_property
+    def device(self) -> torch.device:
+        """The model moves on first use, so that an encoder can go to its own rank's GPU instead."""
+        self.model.to(device := best_device())
+        return device
 
-    def _normalised(self, pictures: Sequence[np.ndarray]) -> Tensor:
+    def _stacked(self, pictures: Sequence[np.ndarray]) -> Tensor:
+        return torch.from_numpy(np.stack(pictures)).to(self.device)
+
+    def _normalised(self, pixels: Tensor) -> Tensor:
         transform = self.description["transform"]
-        mean, deviation = (torch.tensor(transform[key], device=self.device) for key in ("mean", "std"))
-        pixels = torch.from_numpy(np.stack(pictures)).to(self.device)
+        mean, deviation = (torch.tensor(transform[key], device=pixels.device) for key in ("mean", "std"))
         return ((pixels / 255 - mean) / deviation).permute(0, 3, 1, 2)
 
-    def _grid_features(self, maps: Tensor, pooled: Tensor) -> list[Features]:
-        """maps: (images, width, rows, columns); pooled: (images, pooled width)."""
-        maps, pooled = maps.float(), pooled.float()
+
+class GridExtractor(NetworkExtractor):
+    """Gives a grid of regions, with gradients if need be, so that a model can train it as its encoder."""
+
+    @abstractmethod
+    def _maps(self, normalised: Tensor) -> tuple[Tensor, Tensor]:
+        """(images, width, rows, columns) maps, and (images, pooled width) global vectors."""
+
+    def grid(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """The same from (images, height, width, 3) bytes, in 32 bits and pooled to the grid."""
+        maps, pooled = (each.float() for each in self._maps(self._normalised(pixels)))
         if grid := self.description.get("grid"):
             if grid > min(maps.shape[2:]):
                 raise DataError(
@@ -42,6 +55,12 @@ class NetworkExtractor(Extractor):
                     f"{self.description['backbone']}. Use a smaller --grid or a larger --image-size."
                 )
             maps = functional.adaptive_avg_pool2d(maps, grid)
+        return maps, pooled
+
+    def encode(self, pictures: Sequence[np.ndarray]) -> list[Features]:
+        pixels, bf16 = self._stacked(pictures), "bf16" in self.description and has_bf16(self.device)
+        with torch.inference_mode(), torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
+            maps, pooled = self.grid(pixels)
         boxes = grid_boxes(*maps.shape[2:])
         regions = maps.flatten(2).transpose(1, 2).contiguous().cpu().numpy()
         try:

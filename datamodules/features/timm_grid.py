@@ -1,21 +1,17 @@
 """A grid from any layer of any timm model, and the vector that its classifier would see."""
 
 import math
-from collections.abc import Sequence
 from difflib import get_close_matches
 from typing import Any
 
-import numpy as np
 import timm
-import torch
 from torch import Tensor, nn
 
 from datamodules.errors import DataError
-from datamodules.features.network import NetworkExtractor, weights_error
-from datamodules.features.record import Features
+from datamodules.features.network import GridExtractor, weights_error
 
 
-class TimmExtractor(NetworkExtractor):
+class TimmExtractor(GridExtractor):
     def __init__(self, options: dict[str, Any]) -> None:
         model = _load_model(options)
         config = timm.data.resolve_model_data_config(model)
@@ -35,18 +31,15 @@ class TimmExtractor(NetworkExtractor):
         # A copy, because the next layer may work in place.
         self._tapped = output.clone() if isinstance(output, Tensor) else None
 
-    @torch.inference_mode()
-    def encode(self, pictures: Sequence[np.ndarray]) -> list[Features]:
+    def _maps(self, normalised: Tensor) -> tuple[Tensor, Tensor]:
         try:
-            with self._precision():
-                last = self.model.forward_features(self._normalised(pictures))
-                pooled = self.model.forward_head(last, pre_logits=True).flatten(1)
+            last = self.model.forward_features(normalised)
+            pooled = self.model.forward_head(last, pre_logits=True).flatten(1)
         except (AssertionError, RuntimeError) as error:
-            size = "×".join(map(str, pictures[0].shape[:2]))
+            size = "×".join(map(str, normalised.shape[2:]))
             raise DataError(f"{self.description['backbone']} failed on {size} pictures: {error}") from error
-        return self._grid_features(
-            self._as_map(self._tapped if self.description.get("layer") else last), pooled
-        )
+        tapped, self._tapped = self._tapped, None
+        return self._as_map(tapped if self.description.get("layer") else last), pooled
 
     def _as_map(self, output: object) -> Tensor:
         """(images, width, rows, columns), from any of timm's layouts."""

@@ -16,13 +16,13 @@ from torchvision.ops import box_convert, roi_align
 
 from datamodules.errors import DataError
 from datamodules.features.extractor import resized
-from datamodules.features.network import NetworkExtractor, weights_error
+from datamodules.features.network import GridExtractor, NetworkExtractor, weights_error
 from datamodules.features.record import Features
 
 IMAGENET = {"mean": list(IMAGENET_DEFAULT_MEAN), "std": list(IMAGENET_DEFAULT_STD)}
 
 
-class AutoExtractor(NetworkExtractor):
+class AutoExtractor(GridExtractor):
     """The last layer as a grid, and the model's own pooled output as the global vector."""
 
     def __init__(self, options: dict[str, Any]) -> None:
@@ -41,11 +41,9 @@ class AutoExtractor(NetworkExtractor):
                 self._arguments = {"interpolate_pos_encoding": True}
         super().__init__(model, options, transform)
 
-    @torch.inference_mode()
-    def encode(self, pictures: Sequence[np.ndarray]) -> list[Features]:
+    def _maps(self, normalised: Tensor) -> tuple[Tensor, Tensor]:
         try:
-            with self._precision():
-                output = self.model(pixel_values=self._normalised(pictures), **self._arguments)
+            output = self.model(pixel_values=normalised, **self._arguments)
             maps, pooled = output.last_hidden_state, getattr(output, "pooler_output", None)
         except (AttributeError, RuntimeError, TypeError, ValueError) as error:
             raise DataError(
@@ -53,13 +51,13 @@ class AutoExtractor(NetworkExtractor):
             ) from error
         if maps.ndim == 3:
             tokens, count = maps, maps.shape[1]
-            side = len(pictures[0]) // self._patch if self._patch else math.isqrt(count)
+            side = normalised.size(2) // self._patch if self._patch else math.isqrt(count)
             if side * side > count:
                 raise DataError(f"{self.description['backbone']} drops patches, so it gives no grid.")
             # The class token and any registers come first.
             maps = tokens[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
             pooled = tokens[:, 0] if pooled is None and count > side * side else pooled
-        return self._grid_features(maps, maps.mean((2, 3)) if pooled is None else pooled.flatten(1))
+        return maps, maps.mean((2, 3)) if pooled is None else pooled.flatten(1)
 
 
 def _own_transform(options: dict[str, Any]) -> dict[str, Any]:
@@ -122,13 +120,13 @@ class DetrExtractor(NetworkExtractor):
         width, height = (max(round(side * scale), 32) for side in image.size)
         return resized(image, transform | {"width": width, "height": height})
 
-    @torch.inference_mode()
     def encode(self, pictures: Sequence[np.ndarray]) -> list[Features]:
         # One at a time: padding to a common size would make a picture's features depend on its neighbours.
-        return [self._detect(picture) for picture in pictures]
+        return [self._detect(self._stacked([picture])) for picture in pictures]
 
-    def _detect(self, picture: np.ndarray) -> Features:
-        output = self.model(pixel_values=self._normalised([picture]))
+    @torch.inference_mode()
+    def _detect(self, pixels: Tensor) -> Features:
+        output = self.model(pixel_values=self._normalised(pixels))
         confidence = output.logits[0].softmax(-1)[:, :-1].amax(-1)  # The last class is "no object".
         surest = confidence.topk(self.description["regions"]).indices
         boxes = box_convert(output.pred_boxes[0, surest], "cxcywh", "xyxy").clamp(0, 1)

@@ -14,6 +14,7 @@ class BatchPlan(NamedTuple):
     image_count: float
     caption_count: float
     repeated: bool = False
+    step: int | None = None  # the optimiser's, in training
 
 
 @dataclass
@@ -60,7 +61,9 @@ class TrainingSampler:
             images = order[step * self.step_size : (step + 1) * self.step_size]
             captions = int(self.captions_per_image[images].sum())
             for share in np.array_split(images, shares)[self.rank :: self.ranks]:
-                yield BatchPlan(share, len(images) / shares, captions / shares)
+                yield BatchPlan(
+                    share, len(images) / shares, captions / shares, step=epoch * self.steps + step
+                )
 
 
 def evaluation_plans(

@@ -9,20 +9,25 @@ from datamodules.dataset import Dataset
 from datamodules.errors import DataError
 from datamodules.io.atomic import atomic_file, remove_partial_files
 from datamodules.io.lock import FolderInUse, FolderLock
-from datamodules.store.manifest import MANIFEST, Manifest
+from datamodules.store.manifest import MANIFEST
+from datamodules.store.pixels import PIXELS
+from datamodules.store.shards import DONE, LMDB
 
 log = logging.getLogger(__name__)
 
 
-def stage_dataset(source: Path, local_folder: Path) -> Path:
+def stage_dataset(source: Path, local_folder: Path, with_pixels: bool = False) -> Path:
     """The copy's path. Of many callers at once, one copies and the others wait for it."""
-    manifest = Dataset(source).manifest
-    copy = Path(local_folder) / f"guidecap-{manifest.fingerprint}-{manifest.format_version}"
+    manifest = (dataset := Dataset(source)).manifest
+    names, label = list(manifest.sizes), f"guidecap-{manifest.fingerprint}-{manifest.format_version}"
+    if with_pixels and dataset.stored_pixels:
+        names, label = [*names, f"{PIXELS}/{LMDB}", f"{PIXELS}/{DONE}"], f"{label}-{PIXELS}"
+    copy = Path(local_folder) / label
     while not _is_whole(copy):
         try:
             with FolderLock(copy):
                 if not _is_whole(copy):
-                    _copy(Path(source), copy, manifest)
+                    _copy(Path(source), copy, names)
                     Dataset(copy)
         except FolderInUse:
             time.sleep(0.25)
@@ -37,11 +42,11 @@ def _is_whole(copy: Path) -> bool:
     return True
 
 
-def _copy(source: Path, copy: Path, manifest: Manifest) -> None:
+def _copy(source: Path, copy: Path, names: list[str]) -> None:
     remove_partial_files(copy)
-    for name in (MANIFEST, *manifest.sizes):
+    for name in (MANIFEST, *names):
         (copy / name).unlink(missing_ok=True)
-    needed, free = sum(manifest.sizes.values()), shutil.disk_usage(copy).free
+    needed, free = sum((source / name).stat().st_size for name in names), shutil.disk_usage(copy).free
     if needed > free:
         raise DataError(
             f"{copy.parent} has {free / 1e9:.2f} GB free, and {source} needs {needed / 1e9:.2f} GB. Free "
@@ -49,6 +54,6 @@ def _copy(source: Path, copy: Path, manifest: Manifest) -> None:
             "place."
         )
     log.info("Copying %s (%.2f GB) to %s.", source, needed / 1e9, copy)
-    for name in (*manifest.sizes, MANIFEST):
+    for name in (*names, MANIFEST):
         with (source / name).open("rb") as original, atomic_file(copy / name) as file:
             shutil.copyfileobj(original, file, 2**24)

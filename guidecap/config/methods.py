@@ -11,7 +11,7 @@ from guidecap.config.keys import build_section, flat_config
 from guidecap.config.schema import REWARDS, Config, SelfCriticalConfig
 from guidecap.errors import ExperimentError
 from lightning_modules.arguments import as_type, parameters_of, sections_of
-from lightning_modules.catalogue import captioning_stages
+from lightning_modules.catalogue import END_TO_END, basis_of, captioning_stages, with_end_to_end
 from lightning_modules.options import DataShape, Named, Optimisation, name_and_arguments
 
 if TYPE_CHECKING:
@@ -23,9 +23,15 @@ def stages_of(config: Config) -> list[str]:
     return [stage for stage in _possible_stages(config) if config.epochs(stage)]
 
 
+def declared_stages(config: Config) -> tuple[str, ...]:
+    """The method's, with `end_to_end` if there is an encoder."""
+    stages = method_class(config.method).stages
+    return with_end_to_end(stages) if config.encoder else stages
+
+
 def _possible_stages(config: Config) -> list[str]:
     replaced = config.hsg.replaced_stages if outside_teacher(config) else ()
-    return [stage for stage in method_class(config.method).stages if stage not in replaced]
+    return [stage for stage in declared_stages(config) if stage not in replaced]
 
 
 def outside_teacher(config: Config) -> str | None:
@@ -38,7 +44,8 @@ def matched_stages(config: Config) -> list[str]:
     """Those in which the student matches a teacher from outside."""
     hsg = config.hsg
     weights = {"cross_entropy": hsg.match_weight, "self_critical": hsg.self_critical_match_weight}
-    return [stage for stage in stages_of(config) if weights.get(stage)] if outside_teacher(config) else []
+    stages = stages_of(config) if outside_teacher(config) else []
+    return [stage for stage in stages if weights.get(basis_of(stage))]
 
 
 def teacher_in_use(config: Config) -> str | None:
@@ -88,7 +95,7 @@ def build_reward(stage: SelfCriticalConfig) -> Callable[[Any], Any]:
 def check_method(config: Config) -> None:
     """The checks that depend on which method it is."""
     kind, stages = method_class(config.method), stages_of(config)
-    captioning = captioning_stages(kind.stages)
+    captioning = captioning_stages(declared_stages(config))
     # What `init` lets a run skip is checked once its weights have been read.
     for stage in _possible_stages(config) if not (config.init and set(captioning) & set(stages)) else ():
         if stage not in (*stages, *captioning[1:]):
@@ -97,6 +104,7 @@ def check_method(config: Config) -> None:
         raise ExperimentError(f"until must be one of {', '.join(stages)}, not {config.until!r}.")
     if "hsg" in sections_of(kind):
         _check_teacher(config)
+    check_encoder_keys(config)
     if "self_critical" in stages:
         build_reward(config.self_critical)
     for stage in stages:
@@ -105,7 +113,7 @@ def check_method(config: Config) -> None:
                 f"{stage}.restval=false cannot be used with guides, which would still read the restval "
                 "images. Prepare a dataset without those images."
             )
-        if not (kind.declares(stage) or hasattr(kind, f"{stage}_terms")):
+        if not (kind.declares(stage) or hasattr(kind, f"{basis_of(stage)}_terms")):
             raise ExperimentError(
                 f"{config.method} names the stage {stage}, but has no {stage}_terms or {stage}_stage."
             )
@@ -123,6 +131,25 @@ def check_method(config: Config) -> None:
         kind.check_settings(flat_config(config))
     except ValueError as error:
         raise ExperimentError(f"{error}.") from error
+
+
+def check_encoder_keys(config: Config) -> None:
+    """They would otherwise be ignored, and the run would not be what was asked."""
+    advice, stages = "needs an encoder. Give encoder=auto too", stages_of(config)
+    if END_TO_END not in declared_stages(config):
+        for name, usual in vars(type(config.end_to_end)()).items():
+            if config.end_to_end.epochs and getattr(config.end_to_end, name) != usual:
+                lacking = f"needs a cross_entropy stage, which {config.method} lacks"
+                raise ExperimentError(f"{END_TO_END}.{name} {lacking if config.encoder else advice}.")
+    for stage in (stage for stage in stages if config.stage(stage).reads_pixels):
+        options = config.stage(stage)
+        key = f"{stage}.{'encoder_blocks' if options.encoder_blocks else 'augment'}"
+        if not config.encoder:
+            raise ExperimentError(f"{key} {advice}.")
+        if stage not in captioning_stages(declared_stages(config)):
+            raise ExperimentError(f"{key}: only the stages from cross_entropy on read pixels. Leave it out.")
+        if options.encoder_blocks and not options.learning_rate:
+            raise ExperimentError(f"{key} needs {stage}.learning_rate to be above 0.")
 
 
 def _check_teacher(config: Config) -> None:

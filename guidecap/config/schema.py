@@ -10,7 +10,7 @@ from datamodules.checks import Checked, Count, CountOrZero, NonNegative, check
 from datamodules.limits import MAX_CAPTION_TOKENS, MAX_CAPTIONS_PER_IMAGE, MAX_WORKERS
 from lightning_modules.catalogue import GUIDES, BuiltInSections
 from lightning_modules.decoding.search import Search
-from lightning_modules.options import Named, StageOptions, TeacherForcing, importable
+from lightning_modules.options import Augment, EncoderBlocks, Named, StageOptions, TeacherForcing, importable
 
 Size = Literal["paper", "small", "tiny"]
 Share = Annotated[float, Field(gt=0, le=1)]
@@ -29,6 +29,23 @@ STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "ddp_find_unused
 @dataclass
 class CrossEntropyConfig(StageOptions, TeacherForcing):
     pass
+
+
+@dataclass
+class EndToEndConfig(StageOptions, TeacherForcing):
+    epochs: CountOrZero = 2
+    """The number of epochs of the stage that follows `cross_entropy`, with the same loss, in a run that has
+    an `encoder`. At 0 the stage is switched off."""
+    learning_rate: NonNegative = 5e-5
+    """The captioner's peak learning rate, which is low because it has already been trained."""
+    schedule: Literal["constant", "cosine", "step", "plateau"] = "cosine"
+    """The schedule of both learning rates."""
+    warmup_epochs: NonNegative = 0.2
+    """The number of epochs over which both learning rates rise to their peaks."""
+    encoder_blocks: EncoderBlocks = 2
+    """The number of the encoder's last blocks that the stage trains, or `all`."""
+    augment: list[Augment] = field(default_factory=lambda: ["crop", "jitter"])
+    """The random changes to training images. `flip` is left out, because captions say "left" and "right"."""
 
 
 @dataclass
@@ -53,6 +70,8 @@ class SelfCriticalConfig(StageOptions):
         super().__post_init__()
         if self.baseline == "mean" and self.samples < 2:
             raise ValueError(f"samples must be at least 2 for the mean baseline, not {self.samples}")
+        if self.kl and self.encoder_blocks:
+            raise ValueError("kl needs encoder_blocks=0, or its reference would change with the encoder")
         for name in self.reward_weights:
             check("reward", name, RewardName)
         if not any(self.reward_weights.values()) or not all(map(math.isfinite, self.reward_weights.values())):
@@ -213,12 +232,18 @@ class Config(BuiltInSections, Checked):
     guides: list[Annotated[Named, importable(*GUIDES)]] = field(default_factory=list)
     """The [guides](../methods/guides.md) that score every word for an image. Each is `words`, `neighbours`,
     `retrieved`, `attributes` or `module:Class`, with any arguments under it."""
+    encoder: str | None = None
+    """The backbone of the dataset's features, by its name or as `auto`. It becomes
+    [part of the model](../how-to/train-from-pixels.md), and the run gains the `end_to_end` stage."""
+    gradient_checkpointing: bool = False
+    """`true` saves memory by computing the activations of the encoder's blocks again in the backward pass."""
     datamodule: Annotated[str, importable()] | None = None
     """Your own subclass of `KarpathyDataModule`, as `module:Class`. It serves training, evaluation, diagnosis
     and reports."""
     captions: CaptionsConfig = field(default_factory=CaptionsConfig)
     options: dict[str, Any] = field(default_factory=dict)
     cross_entropy: CrossEntropyConfig = field(default_factory=CrossEntropyConfig)
+    end_to_end: EndToEndConfig = field(default_factory=EndToEndConfig)
     self_critical: SelfCriticalConfig = field(default_factory=SelfCriticalConfig)
     search: Search = field(default_factory=Search)
     loader: LoaderConfig = field(default_factory=LoaderConfig)

@@ -7,10 +7,10 @@ from functools import lru_cache
 
 from guidecap.config.declarations import keys_of, method_class
 from guidecap.config.keys import Flat, flat_config, flatten
-from guidecap.config.methods import outside_teacher, stages_of
+from guidecap.config.methods import declared_stages, outside_teacher, stages_of
 from guidecap.config.schema import Config
 from lightning_modules.arguments import sections_of, to_plain
-from lightning_modules.catalogue import ALWAYS_RECORDED
+from lightning_modules.catalogue import ALWAYS_RECORDED, basis_of, with_end_to_end
 from lightning_modules.options import StageOptions
 
 TRAINER = (
@@ -34,12 +34,12 @@ def stages_reading(key: str, method: str, stages: Sequence[str]) -> list[str]:
         return [stage for stage in stages if stage == section]
     metadata = declared.metadata if declared else {}
     if only := metadata.get("stage"):
-        return [stage for stage in stages if stage in ([only] if isinstance(only, str) else only)]
+        return [stage for stage in stages if basis_of(stage) in ([only] if isinstance(only, str) else only)]
     apart = method_class(method).standalone_stages if key != "seed" else {}
     return [
         stage
         for stage in stages
-        if stage not in metadata.get("not_in", ())
+        if basis_of(stage) not in metadata.get("not_in", ())
         and (stage not in apart or key in apart[stage] or section in FOR_EVERY_STAGE)
     ]
 
@@ -47,7 +47,8 @@ def stages_reading(key: str, method: str, stages: Sequence[str]) -> list[str]:
 def has_effect(key: str, config: Config, until: str | None = None) -> bool:
     """False for a setting of a part that the method lacks, or that only stages off or after `until` read."""
     kind, (section, _, name) = method_class(config.method), key.partition(".")
-    stages = kind.stages[: list(kind.stages).index(until) + 1] if until in kind.stages else kind.stages
+    stages = declared_stages(config)
+    stages = stages[: stages.index(until) + 1] if until in stages else stages
     if _is_switched_off(key, config):
         return False
     if not name or section in FOR_EVERY_METHOD or (section in stages and name in ("epochs", "source")):
@@ -58,8 +59,10 @@ def has_effect(key: str, config: Config, until: str | None = None) -> bool:
 
 def _is_switched_off(key: str, config: Config) -> bool:
     section, _, name = key.partition(".")
-    if name in ("decay_factor", "decay_epochs") and section in method_class(config.method).stages:
+    if name in ("decay_factor", "decay_epochs") and section in declared_stages(config):
         return config.stage(section).schedule not in ("step", "plateau")
+    if name == "encoder_learning_rate" and section in declared_stages(config):
+        return not config.stage(section).encoder_blocks
     if section == "hsg":
         return name in (config.hsg.papers_only if config.hsg.teacher else config.hsg.outside_only)
     if section in config.hsg.replaced_stages and outside_teacher(config):
@@ -74,7 +77,7 @@ def _is_switched_off(key: str, config: Config) -> bool:
 def shapes_the_network(key: str, method: str) -> bool:
     """Such a setting cannot have one value in one stage and another in the next."""
     section, declared = key.partition(".")[0], keys_of(method).get(key)
-    of_a_stage = section in method_class(method).stages or (declared and declared.metadata)
+    of_a_stage = section in with_end_to_end(method_class(method).stages) or (declared and declared.metadata)
     return not (of_a_stage or section in ("trainer", "seed"))
 
 

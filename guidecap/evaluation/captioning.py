@@ -259,6 +259,7 @@ def _caption_all(
 ) -> list[list[str]]:
     captions: list[list[str]] = []
     data, size = models[0].datamodule(dataset.path), search.batch_size(BATCH_SIZE)
+    data.serve_pixels(any(model.module.needs_pixels for model in models))
     with torch.random.fork_rng(), Progress("Captioning", len(indices)) as progress:
         torch.manual_seed(seed)
         for start in range(0, len(indices), size):

@@ -13,7 +13,7 @@ from datamodules.dataset import Dataset
 from datamodules.features.device import best_device
 from datamodules.karpathy import KarpathyDataModule
 from datamodules.vocabulary import Vocabulary, before_end
-from guidecap.config.declarations import method_class
+from guidecap.config.methods import declared_stages
 from guidecap.config.schema import Config
 from guidecap.config.suggestions import nearest
 from guidecap.errors import ExperimentError
@@ -63,7 +63,9 @@ class TrainedModel:
     def datamodule(self, path: Path) -> KarpathyDataModule:
         """A dataset, served as the model's training set was."""
         kind = datamodule_class(self.config)
-        return kind(path, vocabulary=self.vocabulary, max_length=self.module.shape.max_length)
+        data = kind(path, vocabulary=self.vocabulary, max_length=self.module.shape.max_length)
+        self.module.ask_for_pixels(data)
+        return data
 
     @property
     def collator(self) -> Collator:
@@ -105,7 +107,7 @@ def _trained_until(path: Path, stage: str, steps: int | None, config: Config) ->
     """A stage's best checkpoint is from before its first step for as long as no later one beats it."""
     if steps != 0:
         return stage
-    captioning = captioning_stages(method_class(config.method).stages)
+    captioning = captioning_stages(declared_stages(config))
     if not (earlier := [name for name in captioning[: captioning.index(stage)] if config.epochs(name)]):
         return None
     # Without `init`, the first of them cannot have kept its start.
@@ -129,7 +131,8 @@ def search_tokens(
     modules, device = [model.module for model in models], first.module.device
     key = repr(search), *(next(module.parameters()).data_ptr() for module in modules)
     decode = first.searches.setdefault(key, ReplayedSearch(modules, search, first.vocabulary))
-    decoded = decode(images.on(device), replay=first.config.cuda_graphs and device.type == "cuda")
+    replay = first.config.cuda_graphs and device.type == "cuda" and images.pixels is None
+    decoded = decode(images.on(device), replay=replay)
     return [
         [before_end(tokens) for tokens, possible in zip(captions, found, strict=True) if possible]
         for captions, found in zip(

@@ -86,6 +86,9 @@ def _training(model: TrainedModel) -> list[str]:
         lines.append(f"It started from the model {source}, which has training data of its own.")
     if teacher := teacher_in_use(config):
         lines.append(f"It was taught by {_code(source_name(teacher))}, which has training data of its own.")
+    if trained := model.module.trained_encoder_weights:
+        count = sum(each.numel() for name, each in model.module.named_parameters() if name in trained)
+        lines.append(f"Training also changed {count:,} parameters of its image encoder.")
     for path, source, _ in pretrained_parts(model.module):
         lines.append(f"Its {_code(path)} comes from {_code(public_name(source))}, which is loaded with it.")
     if run and (left := [name for name in run.record().stages if not run.finished(name)]):

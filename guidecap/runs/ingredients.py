@@ -20,6 +20,7 @@ def code_digests(config: Config) -> dict[str, str]:
     named |= {"hsg.match": [config.hsg.match] if matched_stages(config) else []}
     for stage in stages_of(config)[len(borrowed_stages(config)) :]:
         named[f"{stage}.optimiser"] = [config.stage(stage).optimiser]
+        named[f"{stage}.augment"] = config.stage(stage).augment
         if stage == "self_critical":
             named["self_critical.reward"] = [*sorted(config.self_critical.reward_weights)]
     digests = {

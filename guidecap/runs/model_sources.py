@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from guidecap.errors import ExperimentError
 from guidecap.runs.export_layout import EXPORT_CONFIG
 from guidecap.runs.folder import RunFolder
-from lightning_modules.catalogue import captioning_stages
+from lightning_modules.catalogue import END_TO_END, captioning_stages, with_end_to_end
 
 if TYPE_CHECKING:
     from datamodules.dataset import Dataset
@@ -69,6 +69,7 @@ def read_model(source: Path, stage: str | None = None, trust_code: bool = False)
     if folder.holds_run(folder.path) and (search := folder.last_config().get("search")):
         header.config |= checked(flatten({"search": search}), str(folder.config), header.config["method"])
     stages = captioning_stages(method_class(header.config["method"]).stages)
+    stages = list(with_end_to_end(stages)) if END_TO_END in (stage, header.stage) else stages
     if header.stage not in stages or stage not in (None, header.stage):
         wanted = stage or " or ".join(stages)
         raise ExperimentError(f"{path} is from the {header.stage} stage. Give a checkpoint of {wanted}.")

@@ -44,6 +44,7 @@ from guidecap.training.tracking.run_log import RunLog
 from guidecap.training.tracking.wandb_run import WandbRun
 from guidecap.training.trials import fast_dev_run
 from lightning_modules.catalogue import captioning_stages
+from lightning_modules.end_to_end import ENCODER
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +107,7 @@ class Experiment:
 
     def _whole_source(self) -> dict[str, dict[str, torch.Tensor]]:
         """For the first stage that captions: the weights of `init=`, if they are a whole captioner."""
-        module, parts = self.module, tuple(f"{name}." for name in self.module.training_only)
+        module, parts = self.module, tuple(f"{name}." for name in (*self.module.training_only, ENCODER))
         needed = {stage for stage in module.stages if module.trained_in(stage) not in module.training_only}
         first = next((stage for stage in self.stages if stage in captioning_stages(module.stages)), None)
         if first in (None, self.stages[0]) or not needed <= module.inherited:

@@ -21,7 +21,7 @@ from lightning_modules.transfer import take_weights
 class FirstWeights:
     def __init__(self, init: str, out: str, data: Path, trust_code: bool) -> None:
         self.name, self._source = init, read_model(init_source(init, out), None, trust_code)
-        self.header = self._source.header
+        self.header, self.weights = self._source.header, self._source.weights
         self.pictures = pictures_behind(self._source.path, self.header, data)
         if self._source.path != RunFolder(out).init:
             self.header = replace(
@@ -30,14 +30,14 @@ class FirstWeights:
 
     @property
     def digest(self) -> str:
-        return weights_digest(self._source.weights)
+        return weights_digest(self.weights)
 
     def hand_to(
         self, module: CaptioningModule, build: Callable[[DataShape], CaptioningModule], stages: Sequence[str]
     ) -> str:
         """Says what was taken and what is new. `stages` are those that the run will train."""
         assert module.origin
-        weights = self._source.weights
+        weights = self.weights
         theirs, ours = (
             [name_and_arguments(each)[0] for each in named]
             for named in (self.header.config.get("guides", ()), module.guides.named)
@@ -61,7 +61,7 @@ class FirstWeights:
 
     def keep_in(self, folder: RunFolder) -> None:
         if self._source.path != folder.init:
-            write_checkpoint(folder.init, {"state_dict": self._source.weights}, self.header)
+            write_checkpoint(folder.init, {"state_dict": self.weights}, self.header)
 
 
 def _widest(part: str, taken: set[str]) -> str:

@@ -30,12 +30,14 @@ from guidecap.runs.ingredients import after, code_digests
 from guidecap.runs.memory import pictures_behind
 from guidecap.runs.model_sources import check_features
 from guidecap.training.data import datamodule_class, tokenizer_of
+from guidecap.training.encoder import add_encoder, check_encoder
 from guidecap.training.first_weights import FirstWeights
 from guidecap.training.launch.devices import Devices, is_first_process
 from guidecap.training.stage_trainer import check_logger
-from guidecap.training.teaching import LABELLED_STAGE, Teaching
+from guidecap.training.teaching import LABELLED_STAGES, Teaching
 from lightning_modules.base import CaptioningModule
-from lightning_modules.options import DataShape
+from lightning_modules.end_to_end import has_trained_encoder
+from lightning_modules.options import DataShape, TeacherForcing
 
 log = logging.getLogger(__name__)
 
@@ -51,14 +53,19 @@ class Plan:
         self.init = FirstWeights(config.init, config.out, path, config.trust_code) if config.init else None
         self.folder, self.devices = RunFolder(config.out), Devices.of(config.trainer)
         if config.loader.local_folder and stage_data:
-            path = stage_dataset(path, user_path(config.loader.local_folder))
+            # A source may bring a trained encoder.
+            sources = config.init or borrowed_stages(config) or teacher_in_use(config)
+            path = stage_dataset(path, user_path(config.loader.local_folder), bool(config.encoder or sources))
         self.teaching, origin = self._teaching(path), self.init.header.origin if self.init else None
         self.data = _datamodule(path, config, self.devices, origin, self.teaching)
         self.data.hparams["path"] = config.data  # For load_from_checkpoint, as a node's copy does not last.
         # Its best so far was judged by the references' letters, and later epochs have to compete with it.
         self.data.scores_letters_only = begun_earlier(self.folder)
+        check_encoder(config, self.data.dataset)
         if self.init:
             check_features(self.data.dataset, self.init.header, f"init={config.init}")
+            if has_trained_encoder(self.init.weights):
+                self.data.dataset.require_pixels()
         self.fingerprint = self.data.dataset.manifest.fingerprint
         to_do = self.to_do()
         self.sources = {
@@ -104,7 +111,10 @@ class Plan:
         pictures |= self.init.pictures if self.init else known
         for stage in borrowed_stages(self.config):
             if (path := self.sources.get(stage, self.folder.best(stage))).exists():
-                headers.append(read_checkpoint(path)[0])
+                header, content = read_checkpoint(path)
+                headers.append(header)
+                if has_trained_encoder(content["state_dict"]):
+                    dataset.require_pixels()
                 pictures |= pictures_behind(path, headers[-1], dataset.path)
         # Only what their headers hold, so that a run from an earlier release validates as it began to.
         for header in headers:
@@ -141,7 +151,7 @@ class Plan:
     def start_stage(self, module: CaptioningModule, stage: str) -> None:
         """Sets the module and the batches up for it."""
         options = self.config.stage(stage)
-        module.start_stage(stage, options, self.config.cross_entropy if stage == "cross_entropy" else None)
+        module.start_stage(stage, options, options if isinstance(options, TeacherForcing) else None)
         self.data.batch_size, self.data.restval = options.batch_size, options.restval
         if self.teaching:
             self.teaching.start_stage(self.data, stage)
@@ -152,7 +162,7 @@ class Plan:
         """Ready to train: its guides are fitted, and its teacher has written any captions."""
         module = self.unfitted_module()
         module.fit_guides(self.data, self.devices.own)
-        if self.teaching and LABELLED_STAGE in set(self.to_do()) - set(self.sources):
+        if self.teaching and LABELLED_STAGES & (set(self.to_do()) - set(self.sources)):
             most = self.config.cross_entropy.batch_size if self._is_a_trial else None
             self.teaching.label(self.folder, self.devices.own, most)
         return module
@@ -165,8 +175,7 @@ class Plan:
             if not any(words in str(error) for words in ("allocate memory", "overflow")):
                 raise
             raise ExperimentError("The model does not fit in memory. Lower its widths.") from error
-        if self.teaching:
-            self.teaching.hand_to(module)
+        self.equip(module)
         self._check_stages(module)
         module.stores_untrained = False
         module.remember_pictures(self.pictures)
@@ -177,6 +186,14 @@ class Plan:
         if self.config.compile:
             module.compile_steps()
         return module
+
+    def equip(self, module: CaptioningModule) -> None:
+        """Gives it any encoder and teacher."""
+        add_encoder(module, self.config)
+        if self.init:
+            module.with_whole_encoder(self.init.weights)
+        if self.teaching:
+            self.teaching.hand_to(module)
 
     def _check_stages(self, module: CaptioningModule) -> None:
         try:

@@ -25,12 +25,13 @@ from guidecap.training.data import datamodule_class
 from guidecap.training.labels import Labels, write_captions
 from guidecap.training.stored_module import rebuild
 from lightning_modules.base import CaptioningModule
+from lightning_modules.catalogue import END_TO_END
 from lightning_modules.decoding.search import Search
 from lightning_modules.options import TEACHERS, name_and_arguments
 from lightning_modules.teachers.student import Student
 from lightning_modules.teachers.teacher import OutsideTeacher
 
-LABELLED_STAGE = "cross_entropy"  # In any other, a teacher's captions would pass for references.
+LABELLED_STAGES = {"cross_entropy", END_TO_END}  # In others, a teacher's captions would pass for references.
 
 
 class Teaching:
@@ -50,6 +51,7 @@ class Teaching:
                 max_length=self.teacher.shape.max_length,
             )
             check_features(data.dataset, self.header, "the teacher")
+            self.teacher.ask_for_pixels(data)
         except (DataError, ExperimentError) as error:
             raise ExperimentError(
                 f"{self.name}: {error} Name the teacher's dataset with hsg.teacher_data."
@@ -183,4 +185,4 @@ class Teaching:
         self.serve(data, stage, dict(zip(labels.indices, labels.captions, strict=True)) if labels else {})
 
     def serve(self, data: KarpathyDataModule, stage: str, captions: Mapping[int, Sequence[str]]) -> None:
-        data.teach(captions if stage == LABELLED_STAGE else {}, self.view if stage in self.matched else None)
+        data.teach(captions if stage in LABELLED_STAGES else {}, self.view if stage in self.matched else None)

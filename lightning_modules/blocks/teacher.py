@@ -51,11 +51,12 @@ class Teacher(nn.Module):
 
     def start_vectors(self, images: Images, captions: Captions) -> tuple[Tensor, ...]:
         """A decoder that takes one vector starts from the Caption LSTM, and one that takes two from both."""
-        hidden = self.encoder(images, captions)[-self.captioner.decoder.start_count :]
+        hidden = self.encoder(images.as_stored(), captions)[-self.captioner.decoder.start_count :]
         return tuple(layer.to(images.pooled.dtype) for layer in hidden)
 
     def forward(self, images: Images, captions: Captions) -> Reading:
-        return self.captioner(images, self.captioner.decoder.state_from(self.start_vectors(images, captions)))
+        start = self.captioner.decoder.state_from(self.start_vectors(images, captions))
+        return self.captioner(images.as_stored(), start)
 
 
 def _pool_final_states(states: Tensor, captions: Captions) -> Tensor:

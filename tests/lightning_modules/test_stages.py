@@ -64,7 +64,7 @@ def test_every_trainable_parameter_gets_a_gradient(method, stage, bf16):
 def test_each_preset_memorises_a_handful_of_images(preset):
     torch.manual_seed(0)
     captions = [[[2, 5, 2, END]], [[2, 9, END]], [[4, 7, 11, 6, END]], [[4, 7, 3, END]]]
-    config, batch = resolve(preset, ["size=tiny"]), batch_of(captions)
+    config, batch = resolve(preset, ["size=tiny", "encoder=null"]), batch_of(captions)
     module = build_module(config, SHAPE)
     with torch.random.fork_rng(), generated_knowledge():
         train = GeneratedTrainingSet(20, replace(SHAPE, max_length=9))

@@ -16,6 +16,7 @@ from guidecap.training.costs.hollow import HollowStep
 from guidecap.training.costs.sizes import StageSizes
 from guidecap.training.plan import WORKERS_FOR_A_GPU
 from lightning_modules.base import IMAGES_FOR_STATISTICS, CaptioningModule
+from lightning_modules.options import TeacherForcing
 from lightning_modules.self_critical import SelfCritical
 
 log = logging.getLogger(__name__)
@@ -47,15 +48,18 @@ class Activations:
 
     training: float = 0
     validation: float = 0
+    pixels: float = 0
 
 
 def activations(
     module: CaptioningModule, data: KarpathyDataModule, config: Config, stage: str
 ) -> Activations:
     """From one hollow step on a few images. The module is of no use afterwards."""
-    options, batch = config.stage(stage), data.sample_batches("train", SAMPLE)[0]
+    options = config.stage(stage)
+    module.start_stage(stage, options, options if isinstance(options, TeacherForcing) else None)
+    data.serve_pixels(module.trains_from_pixels)
+    batch = data.sample_batches("train", SAMPLE)[0]
     batch, images = batch._replace(positions=torch.arange(len(batch.positions))), len(batch.positions)
-    module.start_stage(stage, options, config.cross_entropy if stage == "cross_entropy" else None)
     if isinstance(options, SelfCriticalConfig):
         reference = module.captioner if options.kl else None
         module.self_critical = SelfCritical(
@@ -75,7 +79,8 @@ def activations(
             error,
         )
         return Activations()
-    return Activations(training.peak / images, validation.peak / images)
+    pixels = 0 if batch.images.pixels is None else batch.images.pixels[0].nbytes
+    return Activations(training.peak / images, validation.peak / images, pixels)
 
 
 def stage_memory(
@@ -95,7 +100,7 @@ def stage_memory(
     # A checkpoint is put together in memory. The process keeps what a step has freed, in smaller pieces.
     on_cpu = process + max(sizes.weights + statistics, tensors + step + sizes.last)
     workers = WORKERS_FOR_A_GPU if config.loader.workers is None else config.loader.workers
-    loaders = workers * (WORKER + BATCHES_IN_A_WORKER * features * (batch + evaluated))
+    loaders = workers * (WORKER + BATCHES_IN_A_WORKER * (features + each.pixels) * (batch + evaluated))
     beside_gpu = process + CUDA_ON_HOST + loaders + max(sizes.weights + statistics, tensors + sizes.last)
     # A GPU pads captions to the longest, which about doubles them. Mixed precision halves them again, and
     # copies the weights.

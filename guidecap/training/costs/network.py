@@ -23,8 +23,8 @@ class Network:
         self.plan, config, data = plan, plan.config, plan.data
         with HollowWeights():
             module = build_module(config, DataShape.of(data))
+        plan.equip(module)
         if plan.teaching:
-            plan.teaching.hand_to(module)
             data.teach({}, None)  # Networks share their data.
         module.stores_untrained = False
         module.remember_pictures(plan.pictures)
