@@ -133,8 +133,8 @@ class Dataset:
     def require_pixels(self) -> StoredPixels:
         if not self.stored_pixels:
             raise DataError(
-                f"{self.path} has no pictures for the model's encoder to read. Add them, with no features "
-                f"extracted again: guidecap prepare {self.path} --pictures"
+                f"{self.path} has no stored images for the model's encoder to read. This adds them, and "
+                f"extracts nothing again: guidecap prepare {self.path} --pictures"
             )
         return self.stored_pixels
 

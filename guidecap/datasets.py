@@ -31,8 +31,8 @@ def prepare(
             files, LMDBs or folders of arrays to import.
         keep: The extra fields to store, each as "NAME" for a column of the captions or "NAME=FOLDER" for a
             folder of arrays. "NAME:image" or "NAME:caption" says what the field belongs to.
-        pictures: Also store the pictures, which a model with an `encoder` reads. To add them to a finished
-            dataset, give only `data` and this, and `images` if the pictures have moved.
+        pictures: Also store the images, which a model with an `encoder` reads. To add them to a finished
+            dataset, give only `data` and this, and `images` if the images have moved.
         **options: Any other option of `guidecap prepare`, with underscores for its hyphens.
             For reading captions: `image_field`, `caption_field`, `caption_separator` and `encoding`.
             For the extractor: `backbone`, `layer`, `grid`, `image_size`, `regions`, `weights`, `bf16` and
@@ -67,7 +67,7 @@ def prepare(
         add_pictures(folder, image_folders)
     else:
         raise DataError(
-            "Give --captions FILE. It can be left out only to add pictures to a finished dataset, with "
+            "Give --captions FILE. It can be left out only to add the images to a finished dataset, with "
             "--pictures and no other option but --images."
         )
     return summarise(Dataset(folder)) | {"verified": False}

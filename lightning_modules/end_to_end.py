@@ -50,8 +50,10 @@ class EndToEndModule(FittedModule):
                     names = encoder.last_weights(options.encoder_blocks)
                 except ValueError as error:
                     raise DataError(f"{stage}.encoder_blocks {error}.") from None
-                rate = options.encoder_learning_rate / options.learning_rate
-                self._encoder_rates[stage] = {f"{ENCODER}.{name}": rate for name in names}
+                rate = options.encoder_learning_rate or encoder.usual_rate(names)
+                self._encoder_rates[stage] = {
+                    f"{ENCODER}.{name}": rate / options.learning_rate for name in names
+                }
         if gradient_checkpointing and self.pixel_encoder:
             self.pixel_encoder.checkpoint_blocks()
 

@@ -243,8 +243,9 @@ class StageOptions(Optimisation, Schedule):
     This is its decay, such as 0.999."""
     encoder_blocks: EncoderBlocks = 0
     """With an `encoder`, the stage also trains this many of its last blocks, or `all` of it."""
-    encoder_learning_rate: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1e-5
-    """The peak learning rate of those blocks."""
+    encoder_learning_rate: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """The peak learning rate of those blocks. By default it is a thousandth of their weights' typical size,
+    which differs tenfold between backbones."""
     augment: list[Augment] = field(default_factory=list)
     """With an `encoder`, the random changes to training images. Each is `crop`, `jitter`, `flip` or a
     torchvision transform as `module:Class`, with any arguments under it."""

@@ -108,7 +108,7 @@ def check_trainable(description: dict[str, Any] | None, owner: str) -> None:
     if description is None or description["kind"] in ("pixels", "detr"):
         source = f"come from {description['backbone']}" if description else "are imported"
         raise DataError(
-            f"The features of {owner} {source}, so there is no encoder that could be trained on pictures. "
+            f"The features of {owner} {source}, so there is no encoder that could be trained. "
             "Make a dataset with a timm or transformers backbone: "
             "guidecap prepare NEW --captions FILE --images FOLDER --backbone NAME --pictures"
         )

@@ -37,7 +37,7 @@ class TimmExtractor(GridExtractor):
             pooled = self.model.forward_head(last, pre_logits=True).flatten(1)
         except (AssertionError, RuntimeError) as error:
             size = "×".join(map(str, normalised.shape[2:]))
-            raise DataError(f"{self.description['backbone']} failed on {size} pictures: {error}") from error
+            raise DataError(f"{self.description['backbone']} failed on {size} images: {error}") from error
         tapped, self._tapped = self._tapped, None
         return self._as_map(tapped if self.description.get("layer") else last), pooled
 
@@ -55,7 +55,9 @@ class TimmExtractor(GridExtractor):
             if side * side == tokens.shape[1]:
                 return tokens.transpose(1, 2).unflatten(2, (side, side))
         layer = self.description.get("layer") or "The last layer"
-        raise DataError(f"{layer} of {self.description['backbone']} gives no grid. Choose another --layer.")
+        raise DataError(
+            f"{layer} of {self.description['backbone']} gives no grid of features. Choose another --layer."
+        )
 
 
 def pretrained_config(name: str) -> dict[str, Any]:

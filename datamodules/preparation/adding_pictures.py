@@ -31,25 +31,25 @@ def add_pictures(folder: Path, images: Sequence[Path] = ()) -> None:
     manifest = dataset.manifest
     check_trainable(manifest.extractor, str(folder))
     if dataset.stored_pixels:
-        log.info("%s already has its pictures.", folder)
+        log.info("%s already has its images.", folder)
         return
     if images:
         locate = ImagePlaces(images).path
     elif manifest.images_folder and Path(manifest.images_folder).is_dir():
         locate = Path(manifest.images_folder).joinpath
     else:
-        raise DataError(f"The pictures of {folder} are not where they were. Give their folder as --images.")
+        raise DataError(f"The images of {folder} are not where they were. Give their folder as --images.")
     with FolderLock(folder / PIXELS) as lock:
         with LmdbWriter(folder / PIXELS / LMDB, lock.check) as writer:
             problems = _fill(writer, dataset, locate)
         if problems:
             raise DataError(
-                f"{counted(len(problems), 'picture')} of {folder} could not be stored:\n{listed(problems)}\n"
+                f"{counted(len(problems), 'image')} of {folder} could not be stored:\n{listed(problems)}\n"
                 "Put the originals back, or give their folder as --images. The work so far is kept."
             )
         lock.check()
         finish_pixels(folder, manifest.fingerprint)
-    log.info("Stored the pictures of %s in %.1f MB.", folder, writer.path.stat().st_size / 1e6)
+    log.info("Stored the images of %s in %.1f MB.", folder, writer.path.stat().st_size / 1e6)
 
 
 def _fill(writer: LmdbWriter, dataset: Dataset, locate: Callable[[str], Path]) -> list[str]:
@@ -57,7 +57,7 @@ def _fill(writer: LmdbWriter, dataset: Dataset, locate: Callable[[str], Path]) -
     stored = {key for key, record in writer.entries() if is_whole(key, record)}
     wanted = [at for key, at in places.items() if key not in stored]
     problems = []
-    with ThreadPoolExecutor(THREADS) as pool, Progress("Pictures", len(wanted)) as progress:
+    with ThreadPoolExecutor(THREADS) as pool, Progress("Storing the images", len(wanted)) as progress:
         for start in range(0, len(wanted), AT_ONCE):
             for entry in pool.map(partial(_entry, dataset, locate), wanted[start : start + AT_ONCE]):
                 if isinstance(entry, str):
@@ -76,7 +76,7 @@ def _entry(dataset: Dataset, locate: Callable[[str], Path], at: int) -> tuple[by
         return str(error)
     # Format 1 has no digests of pixels, so the features' checksum stands in.
     if (digest := dataset.pictures[at].item()) not in (picture_digest(picture), dataset.checksums[at].item()):
-        return f"{path} is not the picture that the features were made from"
+        return f"{path} is not the image that the features were made from"
     assert dataset.manifest.extractor
     key = pixels_key(digest)
     return key, to_record(key, resized(picture, dataset.manifest.extractor["transform"]))

@@ -72,7 +72,7 @@ class StoredPixels:
         except lmdb.Error as error:
             raise self.damaged(f"{LMDB} cannot be read ({error})") from error
         if record is None or not is_whole(key, record):
-            raise self.damaged("a picture has changed")
+            raise self.damaged("an image has changed")
         return np.array(Image.open(io.BytesIO(record[8:]), formats=["WEBP"]))
 
     def damaged(self, reason: str) -> DataError:

@@ -177,7 +177,7 @@ def _dataset_text(facts: dict[str, Any]) -> str:
             **facts
         ),
         "Extractor": _extractor_text(facts["extractor"]),
-        "Pictures": facts["picture_bytes"] and f"stored for an encoder, in {decimal(facts['picture_bytes'])}",
+        "Stored images": facts["picture_bytes"] and f"{decimal(facts['picture_bytes'])}, for an encoder",
         "Image folder": facts["images_folder"],
         "Skipped": facts["skipped"] and f"{facts['skipped']:,}, listed in skipped.txt",
         "Size on disk": decimal(facts["bytes"]),

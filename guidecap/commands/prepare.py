@@ -19,30 +19,34 @@ def _splits(help: str, *names: str, **options: Any) -> Any:
 
 
 def prepare(
-    data: Annotated[Path, typer.Argument(help="The dataset folder to make.")],
+    data: Annotated[Path, typer.Argument(help="The dataset folder to write.")],
     captions: Annotated[
         list[Path] | None,
         typer.Option(
-            help="JSON, JSON Lines, CSV, TSV, Flickr tokens, Parquet, WebDataset, a spreadsheet, "
-            "or a folder with a .txt for each image. Repeatable."
+            help="A caption file (JSON, JSON Lines, CSV, TSV, Flickr tokens, Parquet, WebDataset or a "
+            "spreadsheet), or a folder with a .txt file for each image. Repeatable."
         ),
     ] = None,
     images: Annotated[
         list[Path] | None,
-        typer.Option(help="A folder of images, Parquet files or tar shards, or one such file. Repeatable."),
+        typer.Option(
+            help="The images: a folder of image files, Parquet files or tar shards, or one Parquet or tar "
+            "file. Repeatable."
+        ),
     ] = None,
     features: Annotated[
         list[Path] | None,
         typer.Option(
-            help="Reuse a dataset's features, or import a bottom-up TSV, HDF5, an LMDB, "
-            "or a folder of TSV, .npz or .npy. Repeatable."
+            help="Use existing features instead of extracting them: another dataset, a bottom-up TSV file, "
+            "an HDF5 file, an LMDB, or a folder of TSV, .npz or .npy files. Repeatable."
         ),
     ] = None,
     pictures: Annotated[
         bool,
         typer.Option(
             "--pictures",
-            help="Also store the pictures, for training with an encoder. Given alone, it adds them to DATA.",
+            help="Also store the images themselves, which training with an encoder needs. Without other "
+            "options, it adds them to an existing dataset.",
         ),
     ] = False,
     image_field: ImageField = None,
@@ -52,8 +56,9 @@ def prepare(
     keep: Annotated[
         list[str] | None,
         typer.Option(
-            help="Keep a column of the caption file, or NAME=FOLDER with an array for each image. "
-            "NAME:image or NAME:caption says what it belongs to. Repeatable.",
+            help="Store an extra field: NAME is a column of the caption file, and NAME=FOLDER is a folder "
+            "with an array for each image. Write NAME:image or NAME:caption to say what the field belongs "
+            "to. Repeatable.",
             metavar="NAME",
             rich_help_panel="Reading captions",
         ),
@@ -61,43 +66,93 @@ def prepare(
     backbone: Annotated[
         str | None,
         _extractor(
-            "A Hugging Face name, such as google/siglip-base-patch16-224, a timm name, or pixels.",
+            "The pretrained network that extracts the features: a Hugging Face name such as "
+            "google/siglip-base-patch16-224, a timm name, or `pixels` for no network.",
             show_default="resnet50.a1_in1k",
         ),
     ] = None,
-    layer: Annotated[str | None, _extractor("The timm module that gives the grid, such as Mixed_7a.")] = None,
-    grid: Annotated[int | None, _extractor("Pool the grid to N×N.", min=1, max=MAX_GRID)] = None,
+    layer: Annotated[
+        str | None,
+        _extractor(
+            "The layer of a timm model to take the features from, such as Mixed_7a. By default, the last."
+        ),
+    ] = None,
+    grid: Annotated[
+        int | None, _extractor("Average-pool the feature map to N×N regions.", min=1, max=MAX_GRID)
+    ] = None,
     image_size: Annotated[
-        int | None, _extractor("The side of the network's input.", min=MIN_IMAGE_SIZE, max=MAX_IMAGE_SIZE)
+        int | None,
+        _extractor(
+            "The side of the backbone's input image, in pixels.", min=MIN_IMAGE_SIZE, max=MAX_IMAGE_SIZE
+        ),
     ] = None,
     regions: Annotated[
-        int | None, _extractor("DETR's regions for each image.", min=1, max=MAX_REGIONS, show_default="36")
+        int | None,
+        _extractor(
+            "With a DETR backbone: the number of regions to keep for each image.",
+            min=1,
+            max=MAX_REGIONS,
+            show_default="36",
+        ),
     ] = None,
     weights: Annotated[
-        Path | None, _extractor("Local weights: a timm file or a transformers folder.")
+        Path | None,
+        _extractor(
+            "Load the backbone's weights from this timm file or transformers folder, instead of downloading "
+            "them."
+        ),
     ] = None,
     bf16: Annotated[
-        bool, _extractor("Extract in bfloat16 where the processor has it: several times faster.", "--bf16")
+        bool,
+        _extractor(
+            "Extract the features in bfloat16 if the processor supports it, which is several times faster.",
+            "--bf16",
+        ),
     ] = False,
     activation: Annotated[
         str | None,
-        _extractor("For a CLIP model of timm: gelu or quick_gelu.", show_default="what its weights need"),
+        _extractor(
+            "With a CLIP model from timm: its activation function, gelu or quick_gelu.",
+            show_default="the one that its weights were trained with",
+        ),
     ] = None,
-    train_list: Annotated[Path | None, _splits("Training images, one file name or id on each line.")] = None,
-    val_list: Annotated[Path | None, _splits("Validation images, likewise.")] = None,
-    test_list: Annotated[Path | None, _splits("Test images, likewise.")] = None,
+    train_list: Annotated[
+        Path | None, _splits("A file that lists the training images, with one file name or id on each line.")
+    ] = None,
+    val_list: Annotated[
+        Path | None,
+        _splits("A file that lists the validation images, with one file name or id on each line."),
+    ] = None,
+    test_list: Annotated[
+        Path | None, _splits("A file that lists the test images, with one file name or id on each line.")
+    ] = None,
     random_split: Annotated[
-        bool, _splits("Draw a split even if the files give one.", "--random-split")
+        bool, _splits("Split the images at random, even if the caption files give a split.", "--random-split")
     ] = False,
-    seed: Annotated[int, _splits("The seed of a drawn split.")] = 0,
-    limit: Annotated[int | None, _splits("Keep the first N images of each split.", min=1)] = None,
+    seed: Annotated[int, _splits("The seed of a random split.")] = 0,
+    limit: Annotated[int | None, _splits("Keep only the first N images of each split.", min=1)] = None,
     skip_bad: Annotated[
-        bool, typer.Option("--skip-bad", help="Go on without missing or broken images and rows.")
+        bool,
+        typer.Option(
+            "--skip-bad", help="Skip missing or broken images and rows, and list them in skipped.txt."
+        ),
     ] = False,
-    shard: Annotated[str | None, typer.Option(help="Do one part: I/N, or auto in a SLURM job array.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print what `info DATA --json` would.")] = False,
+    shard: Annotated[
+        str | None,
+        typer.Option(
+            help="Prepare only one shard of the dataset: I/N for shard I of N, or auto in a SLURM job array."
+        ),
+    ] = None,
+    as_json: Annotated[
+        bool,
+        typer.Option("--json", help="Print a summary of the dataset as JSON, as `info DATA --json` does."),
+    ] = False,
 ) -> None:
-    """Make a dataset from captions and images or imported features. The same command resumes it."""
+    """Make a dataset from caption files and either images or existing features.
+
+    It writes the captions, the splits and each image's features to the folder DATA.
+    If it is interrupted, run the same command again to resume.
+    """
     keep_freed_memory()
     summary = guidecap.prepare(
         data,

@@ -210,8 +210,9 @@ def _jobs(
         if not str(path).startswith(HUB):
             user_path(path).stat()  # Raises if it is missing.
     if name == "prepare":
+        extracts = bool(given["captions"] and not given["features"])
         return Submission(
-            jobs.prepare_jobs(command, Path(given["data"]), resources, shards, extracts=not given["features"])
+            jobs.prepare_jobs(command, Path(given["data"]), resources, shards, extracts=extracts)
         )
     return Submission(jobs.evaluate_jobs(command, [user_path(run) for run in given["runs"]], resources))
 

@@ -20,8 +20,8 @@ CARD = """\
 
 # {method}
 
-An image captioner, trained with guidecap. It has {parameters:,} parameters and {words:,} words, and reads
-{features}.
+An image captioner, trained with guidecap. It has {parameters:,} parameters and a vocabulary of
+{words:,} words, and reads {features}.
 
 ```python
 import guidecap
@@ -69,11 +69,11 @@ def _training(model: TrainedModel) -> list[str]:
     config, stage, run = model.config, model.trained_until, RunFolder.around(model.path)
     data = f"the dataset {_code(Path(config.data).name)} (fingerprint {_code(model.header.fingerprint[:12])})"
     if stage:
-        lines = [f"It was trained on {data}, as far as the {_code(stage)} stage."]
+        lines = [f"It was trained on {data}, up to and including the {_code(stage)} stage."]
     else:
         lines = [f"It has the weights that it started from, as training on {data} has not improved on them."]
     if stage and stage != model.header.stage:
-        lines.append("The run's later training has not improved on it in validation.")
+        lines.append("The run's later stages did not improve its validation score.")
     if guides := model.module.guides:
         lines.append(f"It is guided by {', '.join(map(_code, guides.by_name))}.")
     if guides.stores:
@@ -85,14 +85,18 @@ def _training(model: TrainedModel) -> list[str]:
         source = _code(source_name(config.init))
         lines.append(f"It started from the model {source}, which has training data of its own.")
     if teacher := teacher_in_use(config):
-        lines.append(f"It was taught by {_code(source_name(teacher))}, which has training data of its own.")
+        lines.append(f"Its teacher was {_code(source_name(teacher))}, which has training data of its own.")
     if trained := model.module.trained_encoder_weights:
         count = sum(each.numel() for name, each in model.module.named_parameters() if name in trained)
         lines.append(f"Training also changed {count:,} parameters of its image encoder.")
     for path, source, _ in pretrained_parts(model.module):
         lines.append(f"Its {_code(path)} comes from {_code(public_name(source))}, which is loaded with it.")
     if run and (left := [name for name in run.record().stages if not run.finished(name)]):
-        state = "was still in its " + _code(left[0]) + " stage" if left[0] == stage else "had stages to come"
+        state = (
+            "was still in its " + _code(left[0]) + " stage"
+            if left[0] == stage
+            else "had stages left to train"
+        )
         lines.append(f"The run was unfinished: it {state}.")
     return lines
 

@@ -87,8 +87,8 @@ class Plan:
         for named in config.trainer.callbacks:
             if isinstance(build_named(named, "trainer.callbacks", Callback), WeightAveraging):
                 raise ExperimentError(
-                    "trainer.callbacks: best.ckpt would not hold the average that was validated. "
-                    "Use STAGE.ema, as in cross_entropy.ema=0.999."
+                    "trainer.callbacks: WeightAveraging is not supported, because best.ckpt would not hold "
+                    "the averaged weights. Use STAGE.ema, as in cross_entropy.ema=0.999."
                 )
         check_logger(config.trainer.logger)
 
@@ -174,7 +174,9 @@ class Plan:
         except RuntimeError as error:
             if not any(words in str(error) for words in ("allocate memory", "overflow")):
                 raise
-            raise ExperimentError("The model does not fit in memory. Lower its widths.") from error
+            raise ExperimentError(
+                "The model does not fit in memory. Lower its widths, such as model.hidden."
+            ) from error
         self.equip(module)
         self._check_stages(module)
         module.stores_untrained = False
@@ -212,7 +214,9 @@ def check_length(data: KarpathyDataModule, config: Config) -> None:
         return
     lengths, limit = data.references("train").caption_lengths, config.captions.max_length
     if cuts_too_many(lengths, limit):
-        raise ExperimentError(f"The preset's {cut_captions(lengths, limit)} Give that, or another length.")
+        raise ExperimentError(
+            f"The preset's {cut_captions(lengths, limit)} Set captions.max_length yourself to continue."
+        )
 
 
 def _datamodule(

@@ -1,7 +1,9 @@
 """The backbone that made a dataset's features, as a part of the model."""
 
+from collections.abc import Iterable
 from functools import partial
 from itertools import dropwhile
+from statistics import median
 from typing import Any, Literal
 
 import torch
@@ -45,6 +47,11 @@ class PixelEncoder(nn.Module):
             weights = list(dropwhile(lambda each: each is not first, weights))
         chosen = set(weights)
         return [name for name, each in self.named_parameters(remove_duplicate=False) if each in chosen]
+
+    def usual_rate(self, names: Iterable[str]) -> float:
+        """Adam's steps do not grow with the weights, whose size is 0.02 in one ResNet and 0.2 in another."""
+        sizes = (each.detach().std().item() for each in map(self.get_parameter, names) if each.dim() > 1)
+        return float(f"{median(filter(None, sizes)) / 1000:.0e}")  # One digit, the same on any machine.
 
     def checkpoint_blocks(self) -> None:
         """Has each block compute its activations again in the backward pass, instead of keeping them."""

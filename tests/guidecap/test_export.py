@@ -194,7 +194,7 @@ def test_the_card_says_how_far_and_on_what_the_weights_were_trained(trained, tmp
     idle = trained("fc", "self_critical.learning_rate=0")
     for source in (idle, idle / "self_critical/best.ckpt"):
         card = card_of(source, tmp_path / "idle")
-        assert "the dataset `data`" in card and "as far as the `cross_entropy` stage" in card
+        assert "the dataset `data`" in card and "up to and including the `cross_entropy` stage" in card
         assert "reward=none" in card and "self_critical" not in card and "unfinished" not in card
     assert json.loads((tmp_path / "idle/guidecap.json").read_text())["stage"] == "cross_entropy"
     assert "The run was unfinished" in card_of(trained("fc", "until=cross_entropy"), tmp_path / "short")
