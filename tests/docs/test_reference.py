@@ -24,7 +24,7 @@ def test_a_page_says_what_the_code_says_now(name):
 
 
 def test_every_key_has_a_row():
-    stage = re.compile(r"^(attributes|teacher|transformation|cross_entropy|self_critical)\.")
+    stage = re.compile(r"^(attributes|teacher|transformation|cross_entropy|end_to_end|self_critical)\.")
     documented = set(re.findall(r"^\| `([\w.]+)` \|", read("config.md"), re.MULTILINE))
     assert [key for key in key_types() if not {key, stage.sub("STAGE.", key)} & documented] == []
 
