@@ -57,6 +57,7 @@ nav:
       - how-to/cluster.md
       - how-to/wandb.md
       - how-to/reproducing.md
+      - how-to/train-from-pixels.md
       - how-to/adding-a-method.md
       - how-to/from-imagecaptioning-pytorch.md
   - Methods:

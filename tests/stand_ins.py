@@ -9,19 +9,32 @@ from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import timm
+import torch
 
 from benchmarks.guides import RandomTower
 from datamodules.downloads.catalogue import CATALOGUE
-from datamodules.features import extractors
+from datamodules.features import extractors, timm_grid
 from datamodules.features.pixels import PixelExtractor
 
 
 def weightless_backbones(monkeypatch):
-    """Every backbone gives pixels, once its options and name have been checked. Text towers are random."""
+    """Every backbone gives pixels, once its options and name have been checked. Text towers are random.
+
+    ResNet-18 is a tiny random network instead, which can be trained as an encoder.
+    """
+
+    def tiny_resnet(_):
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            return timm.create_model("test_resnet", num_classes=0)
 
     def build(description):
+        if description["backbone"] == "resnet18.a1_in1k":
+            with patch.object(timm_grid, "_load_model", tiny_resnet):
+                return timm_grid.TimmExtractor(description)
         if description["kind"] == "timm":
             assert timm.get_pretrained_cfg(description["backbone"], allow_unregistered=False)
         return PixelExtractor(description)
