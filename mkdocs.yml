@@ -45,15 +45,22 @@ plugins:
 
 nav:
   - Home: index.md
+  - tutorial.md
+  - concepts.md
   - How to:
+      - how-to/install.md
+      - how-to/prepare-data.md
       - how-to/train.md
       - how-to/language-model.md
+      - how-to/fine-tune.md
       - how-to/evaluate.md
       - how-to/compare.md
       - how-to/other-models.md
       - how-to/report.md
       - how-to/diagnose.md
+      - how-to/export.md
       - how-to/use-python.md
+      - how-to/studies.md
       - how-to/cluster.md
       - how-to/wandb.md
       - how-to/reproducing.md
@@ -69,10 +76,20 @@ nav:
       - results.md
       - speed.md
   - Reference:
-      - reference/config.md
       - reference/commands.md
+      - reference/presets.md
+      - reference/config.md
       - reference/python.md
       - reference/datasets.md
+      - reference/runs.md
+      - reference/logs.md
+      - reference/models.md
+      - reference/metrics.md
+      - reference/statistics.md
+      - reference/diagnosis.md
+      - reference/study-files.md
+      - reference/slurm.md
+      - reference/extending.md
       - reference/architecture.md
   - The project:
       - changelog.md

@@ -1,4 +1,4 @@
-"""Settings of the methods in docs/how-to/adding-a-method.md, and what the papers' pages point to."""
+"""Settings of the manual's example methods, and what the papers' pages point to."""
 
 import re
 import sys
@@ -19,6 +19,7 @@ from tests.manual.pages import ROOT, save_files
 def users_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     save_files("adding-a-method.md")
+    save_files("extending.md")
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield
     for name in ("focused", "rewards", "staged", "distilled"):

@@ -12,6 +12,7 @@ from unittest.mock import Mock
 import typer
 
 from guidecap.cli import app
+from guidecap.runs.provenance import VERSION
 from tests.manual.pages import ROOT
 
 BASH = shutil.which("bash")
@@ -47,6 +48,14 @@ def check_without_running(words):
         case ["pip", "install", requirement] if named := re.fullmatch(r"(\.|guidecap)\[(.+)\]", requirement):
             project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
             assert set(named[2].split(",")) <= set(project["optional-dependencies"]), words
+        case ["pip", "install", wheel] if wheel.endswith(".whl"):
+            assert wheel == f"guidecap-{VERSION}-py3-none-any.whl", words
+        case ["pip", "install", ".", "--extra-index-url", index]:
+            assert index.replace("cpu", "$(TORCH)") in (ROOT / "Makefile").read_text(), words
+        case ["pip", "install", "."] | ["pip", "wheel", "--no-deps", "."]:
+            pass  # tests/test_installing.py builds the wheel and installs it.
+        case ["micromamba", "create" | "activate", *arguments]:
+            assert "./.venv" in arguments, words  # Where make looks for it.
         case ["python", "-m", module, *arguments] if module.startswith("benchmarks"):
             _check_benchmark(module, arguments)
         case ["wandb", name, *arguments]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from datamodules.captions.reading import read_captions
 from guidecap import evaluate
 from guidecap.config.recipes import resolve
 from guidecap.studies.plan import plan_study
@@ -28,32 +29,40 @@ BEFORE = {
     "cluster.md": [dataset("coco")],
     "compare.md": [
         dataset("coco"),
+        dataset("mine"),
         run("updown"),
         *(run("updown", f"updown-seed{seed}", f"seed={seed}") for seed in (1, 2)),
+        run("updown-hsg"),
         run("updown-hsg", "updown-hsg-seed1", "seed=1"),
     ],
-    "diagnose.md": [dataset("coco"), run("fc-hsg")],
-    "evaluate.md": [dataset("coco"), run("updown-hsg")],
-    "guides.md": [dataset("siglip"), dataset("other"), dataset("mine")],
+    "guides.md": [dataset("siglip"), dataset("other")],
     "language-model.md": [dataset("mine")],
     "ltg.md": ["guidecap download coco coco"],
     "other-models.md": [dataset("coco"), run("updown")],
     "reproducing.md": [dataset("ltg"), dataset("hsg")],
-    "report.md": [dataset("coco"), run("updown"), run("updown-hsg")],
-    "train.md": [dataset("coco"), dataset("flickr8k")],
+    "train.md": [dataset("mine"), dataset("coco")],
     "wandb.md": [dataset("coco")],
 }
+# These pages are followed after another, in its folder, so that the runs that they need are trained once.
+THEN = {
+    "adding-a-method.md": ["extending.md"],
+    "compare.md": ["evaluate.md", "diagnose.md", "report.md", "export.md", "fine-tune.md"],
+    "train.md": ["runs.md", "studies.md"],
+}
+FIRST_PAGES = {page for page in PAGES if blocks(page)}.difference(*THEN.values())
 
 
 class Reader:
     def __init__(self, guidecap, capfd):
         self.guidecap, self.capfd = guidecap, capfd
         self.printed = []  # by each guidecap command and each block of Python
+        self.shown = ""  # by the latest block of shell, on both streams
         self.planned = []  # the folders of studies that were too large to run
 
     def shell(self, script):
         commands = commands_in(script)
         assert commands, script
+        self.shown = ""
         for words in commands:
             self.command(words)
 
@@ -73,6 +82,7 @@ class Reader:
                 outcome = self.guidecap(*arguments)
                 assert outcome.code == 0, f"{words}\n{outcome.err}"
                 self.printed.append(outcome.out)
+                self.shown += outcome.err + outcome.out
             case _:
                 check_without_running(words)
 
@@ -84,13 +94,19 @@ class Reader:
 
 
 @pytest.mark.filterwarnings("ignore::pytorch_lightning.utilities.warnings.PossibleUserWarning")
-@pytest.mark.parametrize("page", sorted(page for page in PAGES if blocks(page)))
+@pytest.mark.parametrize("page", sorted(FIRST_PAGES))
 def test_a_reader_can_follow_the_page(page, readers_folder, guidecap, capfd):
     reader = Reader(guidecap, capfd)
     for line in BEFORE.get(page, ()):
         reader.shell(line)
+    for each in (page, *THEN.get(page, ())):
+        follow(each, reader)
+
+
+def follow(page, reader):
+    reader.printed = []
     save_files(page)
-    if page == "adding-a-method.md":
+    if page == "extending.md":
         save_a_methods_inputs()
     if page == "other-models.md":  # A tiny model, in a folder that has the real one's name.
         from tests.tiny_captioners import save_captioner
@@ -112,6 +128,10 @@ def test_a_reader_can_follow_the_page(page, readers_folder, guidecap, capfd):
             reader.shell(block.text)
         elif block.language == "python":
             reader.python(block.text)
+        elif block.language == "text":
+            check_output(block.text, reader.shown)
+        elif block.language == "csv":
+            check_captions(block.text)
         elif block.language == "bibtex":
             assert re.fullmatch(r"@\w+\{\w+(,\n +\w+ += \{.*\})+\n\}\n", block.text)
         elif block.text.startswith("run.json"):
@@ -122,11 +142,28 @@ def test_a_reader_can_follow_the_page(page, readers_folder, guidecap, capfd):
         AFTER[page](reader)
 
 
+def check_output(quoted, shown):
+    """Each quoted line was printed, apart from what depends on the reader's photographs."""
+    for line in quoted.splitlines():
+        assert line == "…" or shape(line) in shape(shown), f"{line}\nis not like any line of\n{shown}"
+
+
+def shape(output):
+    output = re.sub(r"\t.*", " CAPTION", output)
+    output = re.sub(r"[~+-]?\d+([.,:]\d+)*( [kM]B)?|─+|control|guided", "#", output)
+    return " ".join(output.split())
+
+
+def check_captions(text):
+    Path("example.csv").write_text(text)
+    first, *_ = read_captions([Path("example.csv")])
+    assert len(first.captions) == 2
+
+
 def check_run_folder(reader, listing):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("WANDB_MODE", "offline")
-        for line in (dataset("coco"), run("fc"), run("fc", "next", "init=runs/fc cross_entropy.epochs=2")):
-            reader.shell(line)
+        reader.shell("guidecap train fc data=data/mine out=runs/next init=runs/fc cross_entropy.epochs=2")
     evaluate("runs/next", metrics="cider")
     for name in re.findall(r"^\S+", listing, re.MULTILINE):
         assert Path("runs/next", name.replace("STAGE", "cross_entropy")).exists(), name
@@ -148,23 +185,26 @@ def save_a_methods_inputs():
 
 
 def after_adding_a_method(reader):
-    loss, words, alignment = logged("aligned", "train/loss", "train/words", "train/alignment")
-    assert 0 < alignment < 2 and loss == pytest.approx(words + alignment, rel=1e-4)
-    assert logged("measured", "train/error")[0] > 0
     loss, words, states, spread = logged(
         "focused", "train/loss", "train/words", "train/states", "train/spread"
     )
     weight = resolve("focused.yaml", ["size=tiny"]).hsg.cross_entropy_weight
     assert spread > 1
     assert loss == pytest.approx(words + weight * states + 0.05 * spread, rel=1e-4)
+
+
+def after_extending(reader):
+    loss, words, alignment = logged("aligned", "train/loss", "train/words", "train/alignment")
+    assert 0 < alignment < 2 and loss == pytest.approx(words + alignment, rel=1e-4)
+    assert logged("measured", "train/error")[0] > 0
     assert logged("short", "train/sample_reward")[0] < 0  # Which CIDEr alone never is.
     assert logged("distilled", "train/soft_words")[0] > 0
     assert reader.names["module"].trainer.callback_metrics["train/state_policy"].isfinite()
+    assert any("Too long" in printed for printed in reader.printed)
+    assert evaluate("runs/short", metrics="brevity:TooLong=0")["TooLong"] == 1
 
 
 def after_evaluation(reader):
-    assert any("Too long" in printed for printed in reader.printed)
-    assert evaluate("runs/updown-hsg", metrics="brevity:TooLong=0")["TooLong"] == 1
     assert len(json.loads(Path("captions_test2014_NAME_results.json").read_text())) == 10
 
 
@@ -175,11 +215,16 @@ def after_python(reader):
 
 
 def after_readme(reader):
-    assert reader.guidecap("caption", "runs/fc-hsg", "photo.jpg").out == f"photo.jpg\t{reader.printed[-1]}"
-    assert "fc-hsg" in Path("report.html").read_text(encoding="utf-8")
+    from_command, from_python = reader.printed[-2:]
+    assert from_command == f"photo.jpg\t{from_python}"
 
 
-def after_training(reader):
+def after_tutorial(reader):
+    after_readme(reader)
+    assert "guided" in Path("report.html").read_text(encoding="utf-8")
+
+
+def after_studies(reader):
     assert all(Path("studies/mine/my-study" + ending).exists() for ending in (".md", ".tex", ".csv"))
     assert {path.suffix for path in Path("studies/rate").glob("[!.]*-differences.*")} == {".csv", ".svg"}
 
@@ -187,9 +232,11 @@ def after_training(reader):
 AFTER = {
     "adding-a-method.md": after_adding_a_method,
     "evaluate.md": after_evaluation,
+    "extending.md": after_extending,
     "use-python.md": after_python,
     "README.md": after_readme,
-    "train.md": after_training,
+    "studies.md": after_studies,
+    "tutorial.md": after_tutorial,
 }
 
 
@@ -198,6 +245,7 @@ AFTER = {
     [
         ("curl example", "no check for"),
         ("make everything", "everything"),
+        ("pip install guidecap-0.0.1-py3-none-any.whl", "0.0.1"),
         ("pip install '.[missing]'", "missing"),
         ("python -m benchmarks --only missing", "missing"),
         ("guidecap evaluate run --bean 3", "No such option"),
@@ -210,3 +258,9 @@ def test_a_wrong_example_is_caught(script, message, guidecap, capfd, tmp_path, m
     monkeypatch.chdir(tmp_path)
     with pytest.raises(Exception, match=message):
         Reader(guidecap, capfd).shell(script)
+
+
+def test_output_of_another_shape_is_caught():
+    check_output("epoch 1/8: val/cider 0.09\n…", "epoch 1/1: val/cider 1.25\n")
+    with pytest.raises(AssertionError, match="is not like"):
+        check_output("epoch 1/8: CIDEr 0.09", "epoch 1/1: val/cider 1.25\n")
