@@ -148,8 +148,9 @@ class LtgOptions(Checked):
     unit_length: bool = False
     """`true` centres the guiding vector and scales it to length 1 before the decoder reads it."""
     start: Literal["attributes", "random"] = "attributes"
-    """With `attributes`, the guiding network [is initialised](../methods/ltg.md#the-guides-start) to output
-    the image's attributes. With `random`, it starts from random weights."""
+    """With `attributes`, the guiding network [is
+    initialised](../methods/ltg.md#how-the-guiding-network-starts) to output the image's attributes. With
+    `random`, it starts from random weights."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -237,7 +238,7 @@ class StageOptions(Optimisation, Schedule):
     Karpathy's split uses for training."""
     source: str | None = None
     """Another run's folder. This stage and all earlier ones are [copied from that
-    run](../how-to/train.md#sharing-a-stage), and are not trained again."""
+    run](runs.md#stages-copied-from-another-run), and are not trained again."""
     ema: Fraction = 0.0
     """Above 0, a moving average of the weights is validated and saved in place of the weights themselves.
     This is its decay, such as 0.999."""

@@ -61,7 +61,7 @@ class SelfCriticalConfig(StageOptions):
     the `mean` reward of the image's other samples."""
     reward: str | dict[str, float] = "cider"
     """The reward is `cider`, `bleu` (BLEU-4),
-    [`module:function`](../how-to/adding-a-method.md#your-own-reward), or a weighted sum such as `{cider: 1,
+    [`module:function`](extending.md#your-own-reward), or a weighted sum such as `{cider: 1,
     bleu: 0.5}`."""
     kl: NonNegative = 0.0
     """The weight of a KL penalty, which keeps the captioner close to what it was when the stage began."""
@@ -208,7 +208,7 @@ class Config(BuiltInSections, Checked):
     """The class of model to train. It is a built-in method's name, or `module:Class` for [your
     own](../how-to/adding-a-method.md), whose arguments go under `options`."""
     size: Size = "paper"
-    """The [size](../how-to/train.md#presets-and-sizes) of the preset: `paper`, `small` or `tiny`. It sets the
+    """The [size](presets.md#sizes) of the preset: `paper`, `small` or `tiny`. It sets the
     model's widths and the length of training."""
     seed: Annotated[int, Field(ge=0, le=2**32 - 1)] = 0
     """The seed sets the initial weights, the order of the data, dropout and sampling."""
@@ -219,7 +219,7 @@ class Config(BuiltInSections, Checked):
     is a [sweep](../how-to/wandb.md#sweeps)'s id for the trial, or else a digest of the settings."""
     init: str | None = None
     """A run, checkpoint or export whose weights this run [starts
-    from](../how-to/train.md#starting-from-a-trained-model)."""
+    from](../how-to/fine-tune.md)."""
     trust_code: bool = False
     """`true` lets an export that is given as `init` or `hsg.teacher` import the class that it names."""
     until: str | None = None

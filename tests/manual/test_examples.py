@@ -38,7 +38,6 @@ BEFORE = {
     "guides.md": [dataset("siglip"), dataset("other")],
     "language-model.md": [dataset("mine")],
     "ltg.md": ["guidecap download coco coco"],
-    "other-models.md": [dataset("coco"), run("updown")],
     "reproducing.md": [dataset("ltg"), dataset("hsg")],
     "train.md": [dataset("mine"), dataset("coco")],
     "wandb.md": [dataset("coco")],
@@ -46,7 +45,7 @@ BEFORE = {
 # These pages are followed after another, in its folder, so that the runs that they need are trained once.
 THEN = {
     "adding-a-method.md": ["extending.md"],
-    "compare.md": ["evaluate.md", "diagnose.md", "report.md", "export.md", "fine-tune.md"],
+    "compare.md": ["evaluate.md", "diagnose.md", "report.md", "export.md", "fine-tune.md", "other-models.md"],
     "train.md": ["runs.md", "studies.md"],
 }
 FIRST_PAGES = {page for page in PAGES if blocks(page)}.difference(*THEN.values())
@@ -142,16 +141,18 @@ def follow(page, reader):
         AFTER[page](reader)
 
 
+# What depends on the reader's photographs: the verdict, a caption, figures, rules, and which run is the best.
+VERDICT = (
+    r"but is not significantly different from \w+ \S+"
+    r"|and leads \w+ \S+ by more than the choice of images explains\."
+).replace(" ", r"\s+")
+VARYING = re.compile(rf"{VERDICT}|\t.*|[~*+-]?\d+([.,:]\d+)*( [kM]B)?|─+|control|guided")
+
+
 def check_output(quoted, shown):
-    """Each quoted line was printed, apart from what depends on the reader's photographs."""
-    for line in quoted.splitlines():
-        assert line == "…" or shape(line) in shape(shown), f"{line}\nis not like any line of\n{shown}"
-
-
-def shape(output):
-    output = re.sub(r"\t.*", " CAPTION", output)
-    output = re.sub(r"[~+-]?\d+([.,:]\d+)*( [kM]B)?|─+|control|guided", "#", output)
-    return " ".join(output.split())
+    printed = " ".join(VARYING.sub("#", shown).split())
+    for line in VARYING.sub("#", quoted).splitlines():
+        assert line == "…" or " ".join(line.split()) in printed, f"{line}\nis not like any line of\n{shown}"
 
 
 def check_captions(text):
