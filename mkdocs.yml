@@ -19,7 +19,8 @@ theme:
   features: [content.code.copy, navigation.footer, navigation.sections]
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight:
+      pygments_lang_class: true
   - pymdownx.superfences
   - toc:
       permalink: true
