@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from caption_metrics.significance import Scope
+from guidecap.evaluation.external.source import LABEL
 from guidecap.evaluation.systems import Pair, System
 
 MOST_NAMED = 3
@@ -15,7 +16,8 @@ def lead_in_words(leads: Sequence[Pair], key: str, title: str) -> list[str]:
         return f"({100 * system.scores[key].value:.1f})"
 
     def named(pairs: list[Pair], word: str = "and") -> str:
-        return _listed([f"{pair.against.name} {score(pair.against)}" for pair in pairs], word)
+        names = [f"{pair.against.name} {score(pair.against)}" for pair in pairs]
+        return _listed([name.replace(f"{LABEL} (", f"{LABEL[:-1]}; ") for name in names], word)
 
     def briefly(pairs: list[Pair]) -> str:
         if len(pairs) == len(leads) > 1:

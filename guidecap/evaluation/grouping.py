@@ -99,7 +99,7 @@ def _same_seed(first: ComparedRun, other: ComparedRun) -> bool:
 def system_names(groups: Sequence[Sequence[ComparedRun]]) -> list[str]:
     """Paths without the folder that they all share. Seeds get what their paths have in common."""
     local = [run.source.path.absolute() for group in groups for run in group if not run.source.on_hub]
-    shared = Path(os.path.commonpath([path.parent for path in local] or ["/"]))
+    shared = Path(os.path.commonpath([path.parent for path in local] or [Path("/")]))
     paths = [
         [
             str(run.source.path if run.source.on_hub else run.source.path.absolute().relative_to(shared))

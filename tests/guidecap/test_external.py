@@ -200,7 +200,8 @@ def test_every_output_says_that_the_training_data_is_unknown(
     assert [system["name"].endswith(name) for system in systems] == [True, False]
     assert systems[0]["scores"]["CIDEr"]["value"] == pytest.approx(summary["CIDEr"])
     for style in ((), ("--format", "markdown"), ("--format", "latex")):
-        assert name in guidecap("compare", run, chat, *style).out
+        out = guidecap("compare", run, chat, *style).out
+        assert name in out and f"{UNKNOWN} (" not in out  # The verdict puts the score in the same brackets.
     rows = list(csv.reader(guidecap("compare", run, chat, "--format", "csv").out.splitlines()))
     assert rows[2][0].endswith(name)
 

@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -44,9 +45,10 @@ class ExternalCaptioner:
 
         self.source, self.files = source, ModelFiles(source, trust_code)
         self.processor_options = dict(options.processor or {})
+        self._device = device
         self._network: Any = None
         # Never None, at which transformers would ask on the terminal.
-        self._device, self._trust = device, {"trust_remote_code": bool(trust_code)}
+        self._trust: dict[str, Any] = {"trust_remote_code": bool(trust_code)}
         with explained(source, "cannot be loaded"):
             self._config = transformers.AutoConfig.from_pretrained(self.files.folder, **self._trust)
             built_in = type(self._config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
@@ -94,7 +96,7 @@ class ExternalCaptioner:
         if self._network is not None:
             return self._network
         with explained(self.source, "cannot be loaded"):
-            network, report = AutoModelForImageTextToText.from_pretrained(
+            loaded: Any = AutoModelForImageTextToText.from_pretrained(
                 self.files.folder,
                 use_safetensors=self.files.weights()[0].suffix == ".safetensors",
                 weights_only=True,
@@ -104,6 +106,7 @@ class ExternalCaptioner:
                 output_loading_info=True,
                 **self._trust,
             )
+            network, report = loaded
             if missing := sorted(key for key in report["missing_keys"] if ".pooler." not in key):
                 raise ExperimentError(  # transformers has filled them with random numbers.
                     f"{self.source} lacks some of its weights, such as {missing[0]}. Download it again."
@@ -126,7 +129,7 @@ class ExternalCaptioner:
         if given.get("beam", 1) > 1:
             given.setdefault("length_penalty", 1.0)
         try:
-            return Search(**given | {"no_unknown": False})
+            return replace(Search(**given), no_unknown=False)
         except ValueError as error:
             raise ExperimentError(f"{error}.") from error
 

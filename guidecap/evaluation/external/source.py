@@ -101,7 +101,7 @@ class ModelFiles:
         for path in (*files, *self.weights(), self.folder / "adapter_model.bin"):
             if path.is_file() and not (name := path.relative_to(self.folder).as_posix()).startswith("."):
                 with path.open("rb") as file:
-                    digests[name] = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+                    digests[name] = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
         return xxhash.xxh3_64_hexdigest(json.dumps(digests, sort_keys=True).encode())
 
     def _download(self, wanted: list[str], too_deep: str, revision: str | None) -> Path:
