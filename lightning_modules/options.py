@@ -125,6 +125,7 @@ class LanguageModelOptions(Checked):
     """The language model stays `frozen`, is adapted by `lora`, or is trained `whole`."""
     rank: Width = 16
     """The rank of LoRA's adapters, which every linear layer but the last gets."""
+    # With metadata, it is no part of the network that `init=` hands on.
     rate: Annotated[float, Field(gt=0)] | None = field(default=None, metadata={"not_in": ()})
     """The language model learns at this multiple of the stage's rate. By default it is 1 for `lora` and 0.1
     for `whole`."""

@@ -34,7 +34,8 @@ def load_causal_lm(name: str, dropout: float) -> Any:
             raise ValueError(f"It is a {config.model_type} model.")
         if getattr(config, "activation_function", None) == "gelu_new":
             config.activation_function = "gelu_pytorch_tanh"  # The same function, as one operation.
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        loader: Any = transformers.AutoModelForCausalLM
+        model, report = loader.from_pretrained(
             source, config=config, dtype=torch.float32, output_loading_info=True, **place
         )
     except Exception as error:  # The hub, safetensors and torch each raise their own kinds.
@@ -82,7 +83,8 @@ def token_ids(model: Any, name: str, vocabulary: Vocabulary) -> list[int]:
             f"{name} needs its own tokenizer, not {vocabulary.tokenizer}. Set captions.tokenizer={HUB}{name}."
         )
     end = model.config.get_text_config().eos_token_id
-    ids = [end[0] if isinstance(end, list) else end, *map(pieces.backend.token_to_id, vocabulary.words)]
+    rows = pieces.backend.get_vocab()
+    ids = [end[0] if isinstance(end, list) else end, *(rows[piece] for piece in vocabulary.words)]
     if ids[0] is None:
         raise DataError(f"{name} cannot end a caption, as its config.json has no eos_token_id.")
     if max(ids) >= (count := model.get_input_embeddings().num_embeddings):

@@ -116,7 +116,7 @@ class LanguageModelDecoder(CaptionDecoder[Prefix]):
     def run(self, memory: Prefix, captions: Captions, first_state: State) -> Trace:
         start = first_state[0].index_select(0, captions.image)
         inputs = captions.unpack(self._inputs(memory, captions.image, captions.inputs, captions.time, start))
-        rows = Rows.every(*captions.lengths.shape, inputs.device)
+        rows = Rows.every(len(inputs), inputs.size(1), inputs.device)
         hidden = self._after_prefix(memory, rows.image, inputs.flatten(0, 1))
         return Trace(captions, (hidden[captions.slot, captions.time],), None)
 

@@ -111,7 +111,7 @@ class SharedPrefixDecoder(LanguageModelDecoder):
 
     def run(self, memory: Prefix, captions: Captions, first_state: State) -> Trace:
         words, longest = captions.unpack(captions.inputs), len(captions.sizes)
-        rows = Rows.every(*captions.lengths.shape, words.device)
+        rows = Rows.every(len(words), words.size(1), words.device)
         tokens, places = _distinct_beginnings(words, captions.lengths)
         image, time = places // (rows.per_image * longest), places % longest
         distance = self._distance(memory, rows, torch.arange(longest, device=words.device), longest)

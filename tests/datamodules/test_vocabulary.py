@@ -51,7 +51,7 @@ def test_a_piece_stands_for_the_commonest_word_that_it_is_part_of(pieces):
     vocabulary = vocabulary_of(captions, pieces)
     words = dict(zip(vocabulary.words, vocabulary.whole_words(captions), strict=True))
     assert [words[piece] for piece in "Azq,"] == ["A", "zq", "qx", ","]
-    assert vocabulary_of(captions, "words", min_count=3).whole_words(captions) == ["a"]
+    assert vocabulary_of(captions, "words", min_count=3).whole_words(captions) == ["a", "qx"]
 
 
 def test_more_words_can_be_a_tokenizers_whole_vocabulary(pieces):

@@ -15,6 +15,7 @@ from guidecap.config.recipes import resolve
 from guidecap.errors import ExperimentError
 from guidecap.runs.checkpoint_files import read_checkpoint
 from guidecap.runs.folder import RunFolder
+from guidecap.training.costs.estimator import Estimator
 from guidecap.training.experiment import train
 from tests.guidecap.training import test_ddp
 from tests.lightning_modules import test_lightning_contract
@@ -123,10 +124,13 @@ def test_it_loads_from_the_checkpoint_of_a_users_own_trainer(quick, settings, sc
     check(PRESET, data, [*quick, *settings], tmp_path)
 
 
-def test_a_dry_run_measures_it(guidecap, quick, full, tmp_path):
-    outcome = guidecap("train", PRESET, *quick, *full, f"out={tmp_path}/run", "--dry-run")
-    assert outcome.code == 0 and "without its activations" not in outcome.err, outcome.err
-    assert not (tmp_path / "run").exists()
+def test_its_cost_is_estimated_from_what_it_trains(quick, full, tmp_path, caplog):
+    frozen, whole = (
+        Estimator().run("lm", resolve(PRESET, [*quick, *full, f"out={tmp_path}/run", mode]))
+        for mode in ("language_model.train=frozen", "language_model.train=whole")
+    )
+    assert frozen.steps == whole.steps == 6 and "without its activations" not in caplog.text
+    assert frozen.memory.certain_on_cpu < whole.memory.certain_on_cpu
 
 
 @pytest.mark.slow
