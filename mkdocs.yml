@@ -52,8 +52,9 @@ nav:
       - how-to/install.md
       - how-to/prepare-data.md
       - how-to/train.md
-      - how-to/language-model.md
       - how-to/fine-tune.md
+      - how-to/language-model.md
+      - how-to/train-from-pixels.md
       - how-to/evaluate.md
       - how-to/compare.md
       - how-to/other-models.md
@@ -65,7 +66,6 @@ nav:
       - how-to/cluster.md
       - how-to/wandb.md
       - how-to/reproducing.md
-      - how-to/train-from-pixels.md
       - how-to/adding-a-method.md
       - how-to/from-imagecaptioning-pytorch.md
   - Methods:
