@@ -18,6 +18,7 @@ from guidecap.runs.folder import RunFolder
 from guidecap.training.costs.estimator import Estimator
 from guidecap.training.experiment import train
 from tests.guidecap.training import test_ddp
+from tests.guidecap.training.test_from_pixels import data  # noqa: F401
 from tests.lightning_modules import test_lightning_contract
 from tests.processes import Trap, start_training
 from tests.tiny_language_models import save_language_model
@@ -119,9 +120,18 @@ def test_a_run_with_every_piece_starts_from_one_with_fewer(trained, settings, fu
 
 @test_lightning_contract.pytestmark
 def test_it_loads_from_the_checkpoint_of_a_users_own_trainer(quick, settings, scenes_data, name, tmp_path):
-    data = KarpathyDataModule(scenes_data, tokenizer=f"hf:{name}", max_length=12)
+    pieces = KarpathyDataModule(scenes_data, tokenizer=f"hf:{name}", max_length=12)
     check = test_lightning_contract.test_every_method_loads_from_its_checkpoint_alone
-    check(PRESET, data, [*quick, *settings], tmp_path)
+    check(PRESET, pieces, [*quick, *settings], tmp_path)
+
+
+def test_it_trains_with_an_encoder_from_pixels(trained, settings, data):  # noqa: F811
+    pixels = f"data={data}", "encoder=test_resnet", "end_to_end.batch_size=8"
+    run = RunFolder(trained(PRESET, *settings, *pixels))
+    before, after = (read_checkpoint(run.last(each))[1] for each in ("cross_entropy", "end_to_end"))
+    added = set(after["trained_parameters"]) - set(before["trained_parameters"])
+    assert added and all(name.startswith("pixel_encoder.") for name in added)
+    assert set(before["trained_parameters"]) < set(after["trained_parameters"])
 
 
 def test_its_cost_is_estimated_from_what_it_trains(quick, full, tmp_path, caplog):
