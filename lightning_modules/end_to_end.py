@@ -122,13 +122,13 @@ class EndToEndModule(FittedModule):
         return super().stored_weights(kept)
 
     def with_whole_encoder(self, weights: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-        """Notes which of the encoder's weights these have, and adds its own for the others."""
-        if trained := set(filter(_is_encoders, weights)):
-            self._encoder()
-            self._trained_encoder |= trained
-        if not self.pixel_encoder:
+        """Notes which of the encoder's weights these would change, and adds its own for any they lack."""
+        if not (self.pixel_encoder or has_trained_encoder(weights)):
             return weights
-        return {**self.pixel_encoder.state_dict(prefix=f"{ENCODER}."), **weights}
+        own = self._encoder().state_dict(prefix=f"{ENCODER}.")
+        given = own.keys() & weights.keys()
+        self._trained_encoder |= {name for name in given if not own[name].cpu().equal(weights[name].cpu())}
+        return {**own, **weights}
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False

@@ -54,7 +54,7 @@ class GridExtractor(NetworkExtractor):
                     f"--grid {grid} is finer than the {maps.shape[2]}×{maps.shape[3]} map of "
                     f"{self.description['backbone']}. Use a smaller --grid or a larger --image-size."
                 )
-            maps = functional.adaptive_avg_pool2d(maps, grid)
+            maps = _pooled_to(grid, maps)
         return maps, pooled
 
     def encode(self, pictures: Sequence[np.ndarray]) -> list[Features]:
@@ -71,6 +71,17 @@ class GridExtractor(NetworkExtractor):
             raise DataError(
                 f"{self.description['backbone']}: {error}. Try --grid or another --layer."
             ) from None
+
+
+def _pooled_to(grid: int, maps: Tensor) -> Tensor:
+    if not (maps.requires_grad and torch.are_deterministic_algorithms_enabled()):
+        return functional.adaptive_avg_pool2d(maps, grid)
+    # The same as two products, because on a GPU the pooling has no deterministic gradient.
+    rows, columns = (
+        functional.adaptive_avg_pool1d(torch.eye(side, device=maps.device), grid) for side in maps.shape[2:]
+    )
+    with torch.autocast(maps.device.type, enabled=False):
+        return rows.T @ maps @ columns
 
 
 def _checksum(model: nn.Module) -> str:

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from datamodules.features.reused import ReusedFeatures
 from datamodules.features.source import FeatureSource, current_keys
 from datamodules.images.file_names import AMBIGUOUS, nearest_in_words
 from datamodules.images.places import ImagePlaces
+from datamodules.io.lock import FolderInUse
 from datamodules.io.paths import user_path
 from datamodules.preparation.adding_pictures import add_pictures
 from datamodules.preparation.copies import copies_across_splits, copies_in_words
@@ -143,7 +145,7 @@ def prepare(
         _refuse_other_content(out, dataset, source)
         log.info("%s is already prepared.", out)
         if pictures:
-            add_pictures(out, images)
+            _add_pictures(out, images, own_shard)
         return manifest
     shards = _shards_to_fill(out, own_shard, settings)
     if len(source.missing) == len(chosen) or (problems and not skip_bad):
@@ -169,8 +171,14 @@ def prepare(
             )
         _announce(out, finished)
         if pictures:
-            add_pictures(out, images)
+            _add_pictures(out, images, own_shard)
     return finished
+
+
+def _add_pictures(out: Path, images: Sequence[Path], shard: Shard) -> None:
+    """Of shards that end together, one does it."""
+    with suppress(*[FolderInUse] * (shard.count > 1)):
+        add_pictures(out, images)
 
 
 def _check_folder(out: Path) -> None:

@@ -10,6 +10,7 @@ from datamodules.dataset import Dataset
 from datamodules.errors import DataError
 from datamodules.features.extractors import load_extractor
 from datamodules.images.pictures import open_image
+from datamodules.io.lock import FolderLock
 from datamodules.preparation import adding_pictures
 from datamodules.preparation.summary import verify
 
@@ -46,6 +47,8 @@ def test_adding_them_changes_nothing_else(album, guidecap):
 def test_sharded_and_reused_features_get_them_too(album):
     for shard in ("0/2", "1/2"):
         album.prepare("sharded", **album.options, shard=shard, pictures=True)
+    with FolderLock(album.folder / "data/pixels"):  # As a shard that ended at the same time holds it
+        assert album.prepare(**album.options, shard="1/2", pictures=True)
     album.prepare("reused", backbone=None, images=(), features=[album.folder / "data"], pictures=True)
     for name in ("sharded", "reused"):
         assert_has_the_extractors_input(album.folder / name, album.images)

@@ -8,6 +8,7 @@ from guidecap.training.costs.hollow import HollowWeights
 from guidecap.training.costs.memory import Activations, activations
 from guidecap.training.costs.sizes import StageSizes, bytes_of, stage_sizes
 from guidecap.training.costs.timing import Pace, pace
+from guidecap.training.encoder import check_encoder
 from guidecap.training.plan import Plan
 from lightning_modules.base import CaptioningModule
 from lightning_modules.guides.training_set import TrainingSet
@@ -21,6 +22,7 @@ class Network:
 
     def __init__(self, plan: Plan, with_activations: bool) -> None:
         self.plan, config, data = plan, plan.config, plan.data
+        check_encoder(config, data.dataset)  # The plan may have been made for another run.
         with HollowWeights():
             module = build_module(config, DataShape.of(data))
         plan.equip(module)

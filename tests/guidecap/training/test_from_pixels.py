@@ -226,6 +226,13 @@ def test_a_checkpoint_loads_with_lightnings_own_call(settings, tmp_path):
     assert_close(encoders(module.stored_weights()), encoders(weights(last)), rtol=0, atol=0)
 
 
+def test_an_encoder_that_kept_its_start_counts_as_untrained(settings, tmp_path):
+    module, _ = started("fc", settings, "end_to_end", tmp_path)
+    loaded = Fc(module.shape, resolve("fc", settings).model)
+    loaded.load_state_dict(stored := module.stored_weights())
+    assert encoders(stored) and not encoders(loaded.stored_weights()) and not loaded.needs_pixels
+
+
 @pytest.mark.parametrize(
     ("more", "message"),
     [

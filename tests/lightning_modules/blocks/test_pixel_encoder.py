@@ -5,6 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from datamodules.features.extractors import extractor_options, load_extractor
+from guidecap.training.stage_trainer import restoring_torch_flags
 from lightning_modules.blocks.pixel_encoder import PixelEncoder
 
 
@@ -50,3 +51,14 @@ def test_it_gives_the_stored_features_even_in_training(save, blocks, trained, tm
     assert names == [name for name, _ in encoder.network.named_parameters() if name.startswith(trained)]
     (1e-12 * pooled.square().sum()).backward()  # Half precision would lose this gradient.
     assert encoder.network.get_parameter(names[-1]).grad.any()
+
+
+def test_deterministic_training_pools_to_the_same_grid(tmp_path):
+    encoder = PixelEncoder(from_timm("test_resnet", layer="layer2", grid=3)(tmp_path))
+    pixels = torch.randint(256, (2, 64, 64, 3), dtype=torch.uint8)
+    usual = encoder.extractor.grid(pixels)[0]
+    with restoring_torch_flags():
+        torch.use_deterministic_algorithms(True)
+        ours = encoder.extractor.grid(pixels)[0]
+    assert_close(ours, usual)
+    assert "Pool" in usual.grad_fn.name() and "Pool" not in ours.grad_fn.name()
