@@ -33,6 +33,7 @@ def add_pictures(folder: Path, images: Sequence[Path] = ()) -> None:
     if dataset.stored_pixels:
         log.info("%s already has its images.", folder)
         return
+    locate: Callable[[str], Path]
     if images:
         locate = ImagePlaces(images).path
     elif manifest.images_folder and Path(manifest.images_folder).is_dir():
