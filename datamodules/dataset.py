@@ -134,7 +134,7 @@ class Dataset:
         if not self.stored_pixels:
             raise DataError(
                 f"{self.path} has no stored images for the model's encoder to read. This adds them, and "
-                f"extracts nothing again: guidecap prepare {self.path} --pictures"
+                f"extracts nothing again: guidecap prepare {self.path} --store-images"
             )
         return self.stored_pixels
 

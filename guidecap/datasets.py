@@ -17,7 +17,7 @@ def prepare(
     images: Paths | None = None,
     features: Paths | None = None,
     keep: str | Iterable[str] = (),
-    pictures: bool = False,
+    store_images: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
     """Makes a dataset from captions and either images or features. The same call resumes an interrupted one.
@@ -25,13 +25,13 @@ def prepare(
     Args:
         data: The dataset folder to make. It must be new or empty, or have been begun with these arguments.
         captions: One or several caption files, or folders of them, in any format that the command reads.
-        images: One or several folders of pictures, Parquet files or WebDataset shards. Their features are
+        images: One or several folders of images, Parquet files or WebDataset shards. Their features are
             extracted, unless `features` is given.
         features: One or several prepared datasets whose features to reuse, or bottom-up TSV files, HDF5
             files, LMDBs or folders of arrays to import.
         keep: The extra fields to store, each as "NAME" for a column of the captions or "NAME=FOLDER" for a
             folder of arrays. "NAME:image" or "NAME:caption" says what the field belongs to.
-        pictures: Also store the images, which a model with an `encoder` reads. To add them to a finished
+        store_images: Also store the images, which a model with an `encoder` reads. To add them to a finished
             dataset, give only `data` and this, and `images` if the images have moved.
         **options: Any other option of `guidecap prepare`, with underscores for its hyphens.
             For reading captions: `image_field`, `caption_field`, `caption_separator` and `encoding`.
@@ -59,15 +59,15 @@ def prepare(
             images=image_folders,
             features=path_list(features or ()),
             keep=[str(name) for name in one_or_several(keep)],
-            pictures=pictures,
+            store_images=store_images,
             **options,
         ):
             return {}
-    elif pictures and not (features or keep or any(options.values())):
+    elif store_images and not (features or keep or any(options.values())):
         add_pictures(folder, image_folders)
     else:
         raise DataError(
             "Give --captions FILE. It can be left out only to add the images to a finished dataset, with "
-            "--pictures and no other option but --images."
+            "--store-images and no other option but --images."
         )
     return summarise(Dataset(folder)) | {"verified": False}

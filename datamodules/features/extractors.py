@@ -110,7 +110,7 @@ def check_trainable(description: dict[str, Any] | None, owner: str) -> None:
         raise DataError(
             f"The features of {owner} {source}, so there is no encoder that could be trained. "
             "Make a dataset with a timm or transformers backbone: "
-            "guidecap prepare NEW --captions FILE --images FOLDER --backbone NAME --pictures"
+            "guidecap prepare NEW --captions FILE --images FOLDER --backbone NAME --store-images"
         )
 
 

@@ -1,4 +1,4 @@
-"""`prepare --pictures`: adds to a finished dataset the pictures that its features were made from."""
+"""`prepare --store-images`: adds to a finished dataset the pictures that its features were made from."""
 
 import logging
 from collections.abc import Callable, Sequence

@@ -78,7 +78,7 @@ def prepare(
     shard: str | None = None,
     bf16: bool = False,
     activation: str | None = None,
-    pictures: bool = False,
+    store_images: bool = False,
 ) -> Manifest | None:
     """Makes the dataset, or carries on with it. Returns None while other shards remain."""
     out = user_path(out)
@@ -103,7 +103,7 @@ def prepare(
     }
     places = ImagePlaces(images) if images else None
     datasets = open_datasets(features)
-    if pictures:
+    if store_images:
         check_trainable(datasets.extractor if datasets else None if features else options, str(out))
     collections = datasets if features else places
     problems: list[str] = []
@@ -144,7 +144,7 @@ def prepare(
         _refuse_differences(out, manifest.settings, settings, manifest.inputs, inputs)
         _refuse_other_content(out, dataset, source)
         log.info("%s is already prepared.", out)
-        if pictures:
+        if store_images:
             _add_pictures(out, images, own_shard)
         return manifest
     shards = _shards_to_fill(out, own_shard, settings)
@@ -170,7 +170,7 @@ def prepare(
                 " or ".join(emptied),
             )
         _announce(out, finished)
-        if pictures:
+        if store_images:
             _add_pictures(out, images, own_shard)
     return finished
 

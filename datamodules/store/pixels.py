@@ -78,5 +78,5 @@ class StoredPixels:
     def damaged(self, reason: str) -> DataError:
         return DataError(
             f"{self.path.parent} is damaged: {reason}. Remove that folder, and run "
-            f"`guidecap prepare {self.dataset} --pictures`."
+            f"`guidecap prepare {self.dataset} --store-images`."
         )

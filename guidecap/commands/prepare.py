@@ -41,10 +41,10 @@ def prepare(
             "an HDF5 file, an LMDB, or a folder of TSV, .npz or .npy files. Repeatable."
         ),
     ] = None,
-    pictures: Annotated[
+    store_images: Annotated[
         bool,
         typer.Option(
-            "--pictures",
+            "--store-images",
             help="Also store the images themselves, which training with an encoder needs. Without other "
             "options, it adds them to an existing dataset.",
         ),
@@ -157,7 +157,7 @@ def prepare(
     summary = guidecap.prepare(
         data,
         captions=captions or (),
-        pictures=pictures,
+        store_images=store_images,
         images=images or (),
         image_field=image_field,
         caption_field=caption_field,

@@ -181,8 +181,8 @@ def _jobs(
         raise ExperimentError(
             "--shards works only with `submit prepare`, and cannot be combined with its --shard."
         )
-    if name == "prepare" and not (given["captions"] or given["pictures"]):
-        raise ExperimentError("prepare needs --captions FILE, or --pictures to add images to a dataset.")
+    if name == "prepare" and not (given["captions"] or given["store_images"]):
+        raise ExperimentError("prepare needs --captions FILE, or --store-images to add images to a dataset.")
     if (timed := context.params["time_steps"]) and name not in ("train", "study"):
         raise ExperimentError("--time-steps works only with `submit train` and `submit study`.")
     if name == "study" and given["as_json"]:

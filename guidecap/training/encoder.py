@@ -19,7 +19,7 @@ def check_encoder(config: Config, dataset: Dataset) -> None:
         raise ExperimentError(
             f"encoder={config.encoder} did not make the features of {config.data}, which its first stage "
             f"would read. Give encoder={backbone}, or make a dataset for that encoder: guidecap prepare NEW "
-            f"--captions FILE --images FOLDER --backbone {config.encoder} --pictures"
+            f"--captions FILE --images FOLDER --backbone {config.encoder} --store-images"
         )
     if any(config.stage(stage).reads_pixels for stage in stages_of(config)):
         dataset.require_pixels()

@@ -36,9 +36,9 @@ def test_adding_them_changes_nothing_else(album, guidecap):
     data = album.folder / "data"
     before = {path: path.read_bytes() for path in data.rglob("*") if path.is_file()}
     moved = album.images.rename(album.folder / "moved")
-    assert "Give their folder as --images" in guidecap("prepare", data, "--pictures").err
-    assert "Give --captions" in guidecap("prepare", data, "--pictures", "--grid", "2").err
-    assert guidecap("prepare", data, "--pictures", "--images", moved).code == 0
+    assert "Give their folder as --images" in guidecap("prepare", data, "--store-images").err
+    assert "Give --captions" in guidecap("prepare", data, "--store-images", "--grid", "2").err
+    assert guidecap("prepare", data, "--store-images", "--images", moved).code == 0
     assert all(path.read_bytes() == content for path, content in before.items())
     assert_has_the_extractors_input(data, moved)
     assert "Stored images" in guidecap("info", data, "--verify").out
@@ -46,10 +46,10 @@ def test_adding_them_changes_nothing_else(album, guidecap):
 
 def test_sharded_and_reused_features_get_them_too(album):
     for shard in ("0/2", "1/2"):
-        album.prepare("sharded", **album.options, shard=shard, pictures=True)
+        album.prepare("sharded", **album.options, shard=shard, store_images=True)
     with FolderLock(album.folder / "data/pixels"):  # As a shard that ended at the same time holds it
-        assert album.prepare(**album.options, shard="1/2", pictures=True)
-    album.prepare("reused", backbone=None, images=(), features=[album.folder / "data"], pictures=True)
+        assert album.prepare(**album.options, shard="1/2", store_images=True)
+    album.prepare("reused", backbone=None, images=(), features=[album.folder / "data"], store_images=True)
     for name in ("sharded", "reused"):
         assert_has_the_extractors_input(album.folder / name, album.images)
 
@@ -73,7 +73,7 @@ def test_a_replaced_image_is_refused_and_the_others_are_kept(album, monkeypatch)
 def test_damage_is_found_and_can_be_repaired_as_the_message_says(album, damage):
     adding_pictures.add_pictures(data := album.folder / "data")
     (file := data / "pixels/data.mdb").write_bytes(damage(file.read_bytes()))
-    with pytest.raises(DataError, match=r"pixels is damaged.*Remove that folder.*--pictures"):
+    with pytest.raises(DataError, match=r"pixels is damaged.*Remove that folder.*--store-images"):
         verify(Dataset(data))
     shutil.rmtree(file.parent)
     adding_pictures.add_pictures(data)
@@ -83,5 +83,5 @@ def test_damage_is_found_and_can_be_repaired_as_the_message_says(album, damage):
 def test_a_backbone_with_no_weights_is_refused_before_any_work(make_album):
     album = make_album(2)
     with pytest.raises(DataError, match="no encoder that could be trained"):
-        album.prepare(pictures=True)
+        album.prepare(store_images=True)
     assert not (album.folder / "data").exists()

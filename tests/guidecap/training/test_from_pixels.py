@@ -1,4 +1,4 @@
-"""Runs with an encoder, from `prepare --pictures` to the commands that use the trained model."""
+"""Runs with an encoder, from `prepare --store-images` to the commands that use the trained model."""
 
 import json
 import shutil
@@ -39,7 +39,7 @@ def data(tmp_path_factory):
     torch.manual_seed(0)
     network = timm.create_model("test_resnet", zero_init_last=False)
     torch.save(network.state_dict(), weights := folder / "weights.pt")
-    options = {"backbone": "test_resnet", "weights": weights, "image_size": 64, "pictures": True}
+    options = {"backbone": "test_resnet", "weights": weights, "image_size": 64, "store_images": True}
     prepare(folder / "data", captions=[captions], images=folder / "images", **options)
     return folder / "data"
 
@@ -206,7 +206,7 @@ def test_a_trained_encoder_comes_with_its_model(given, guidecap, run, data, bare
     preset = "updown-hsg" if "teacher" in given else "updown"
     command = "train", preset, *quick, given.format(run.path), f"out={tmp_path / 'new'}"
     outcome = guidecap(*command, f"data={bare}")
-    assert outcome.code == 1 and f"guidecap prepare {bare} --pictures" in outcome.err
+    assert outcome.code == 1 and f"guidecap prepare {bare} --store-images" in outcome.err
     assert not (tmp_path / "new").exists()
     outcome = guidecap(*command, f"data={data}", f"loader.local_folder={tmp_path / 'node'}")
     assert outcome.code == 0, outcome.err
@@ -236,9 +236,9 @@ def test_an_encoder_that_kept_its_start_counts_as_untrained(settings, tmp_path):
 @pytest.mark.parametrize(
     ("more", "message"),
     [
-        (["encoder=resnet50"], "--backbone resnet50 --pictures"),
-        (["data={bare}"], "guidecap prepare {bare} --pictures"),
-        (["data={scenes}"], "--backbone NAME --pictures"),
+        (["encoder=resnet50"], "--backbone resnet50 --store-images"),
+        (["data={bare}"], "guidecap prepare {bare} --store-images"),
+        (["data={scenes}"], "--backbone NAME --store-images"),
         (["encoder=null"], "needs an encoder"),
         (["end_to_end.encoder_blocks=5"], "end_to_end.encoder_blocks can be at most 4"),
         (["teacher.encoder_blocks=1"], "only the stages from cross_entropy on"),
@@ -257,7 +257,7 @@ def test_what_cannot_work_is_refused_before_any_work(
 
 def test_another_dataset_needs_its_pixels_only_for_a_trained_encoder(guidecap, run, bare):
     command = "evaluate", run.path, "--data", bare, "--split", "val", "--metrics", "cider", "--json"
-    assert f"guidecap prepare {bare} --pictures" in guidecap(*command).err
+    assert f"guidecap prepare {bare} --store-images" in guidecap(*command).err
     assert "CIDEr" in json.dumps(json.loads(guidecap(*command, "--stage", "cross_entropy").out))
 
 
