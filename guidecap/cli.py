@@ -37,7 +37,10 @@ COMMANDS = (
     "clean",
 )
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+# Plain help, because rich's table cuts the names of options on a terminal of 80 columns.
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 
 
 def _print_version(asked: bool) -> None:
@@ -69,9 +72,12 @@ def _expanding_paths(command: Callable[..., None]) -> Callable[..., None]:
 
 for name in COMMANDS:
     module = import_module(f"guidecap.commands.{name}")
-    app.command(name, context_settings=getattr(module, "CONTEXT_SETTINGS", None))(
-        _expanding_paths(getattr(module, name))
-    )
+    function = getattr(module, name)
+    app.command(
+        name,
+        short_help=" ".join(str(function.__doc__).partition("\n\n")[0].split()),  # Or it is cut to one line.
+        context_settings=getattr(module, "CONTEXT_SETTINGS", None),
+    )(_expanding_paths(function))
 
 
 class _StandardError(logging.Handler):

@@ -168,7 +168,7 @@ class HsgOptions(Checked):
     student's hidden states and the teacher's."""
     self_critical_weight: NonNegative = field(default=0.001, metadata={"stage": "self_critical"})
     """The weight λ of the state loss in the self-critical stage. With both weights at 0, the teacher only
-    gives the student its first weights, which is HSG's strict control."""
+    gives the student its first weights, which is HSG's control."""
     teacher: str | None = None
     """A run, checkpoint or export to use as an [outside teacher](../methods/hsg.md#a-teacher-from-outside),
     in place of the paper's teacher. The `teacher` and `transformation` stages and the three settings above

@@ -78,6 +78,6 @@ def _help(parameter: Any) -> str:
 
 def _escaped(text: str) -> str:
     """Help is plain text, apart from its `code`."""
-    words = " ".join(text.replace("\\[", "[").split())  # Rich needs that backslash.
+    words = " ".join(text.split())
     special = {"<": "&lt;", "&": "&amp;"}
     return re.sub(r"(`[^`]*`)|[<&*|\\]", lambda mark: mark[1] or special.get(mark[0], "\\" + mark[0]), words)

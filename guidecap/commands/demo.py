@@ -34,7 +34,7 @@ def demo(
         ),
     ] = False,
 ) -> None:
-    """Draw synthetic scenes, then train, evaluate and report on all four methods. Takes a few minutes."""
+    """Train, evaluate and report on two LTG and two HSG models, with synthetic scenes, in a few minutes."""
     if out.exists() and not (out / MARKER).exists() and (out.is_file() or any(out.iterdir())):
         raise ExperimentError(f"{out} already holds other files. Choose a new or empty folder with --out.")
     out.mkdir(parents=True, exist_ok=True)

@@ -158,7 +158,7 @@ def _check_teacher(config: Config) -> None:
     if not hsg.teacher:
         for name in hsg.outside_only:
             if getattr(hsg, name) != keys_of()[f"hsg.{name}"].default:
-                raise ExperimentError(f"hsg.{name} applies only to an external teacher. Set hsg.teacher too.")
+                raise ExperimentError(f"hsg.{name} needs a teacher from outside. Set hsg.teacher too.")
         return
     meant = {"cross_entropy_weight": "match_weight", "self_critical_weight": "self_critical_match_weight"}
     for papers, own in meant.items():

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from datamodules.io.paths import user_path
 from datamodules.problems import listed
 from guidecap.config.keys import Flat, as_overrides, flat_config, overridden
-from guidecap.config.methods import stages_of
+from guidecap.config.methods import outside_teacher, stages_of
 from guidecap.config.paths import PLACEHOLDER
 from guidecap.config.recipes import resolve
 from guidecap.config.schema import Config
@@ -193,6 +193,8 @@ class _Planner:
         return out
 
     def _job(self, name: str, row: Row, config: Config, own: Flat) -> Job:
+        if config.hsg.teacher != outside_teacher(config):  # A plain decoder beside its taught form.
+            own = own | {"hsg.teacher": None}
         train = ["train", row.preset, *as_overrides(self.configs.common | row.settings | own)]
         return Job(name, Path(own["out"]), train, overridden(config, own))
 

@@ -15,7 +15,7 @@ from datamodules.lost_text import cut_captions, cuts_too_many
 from datamodules.origin import Origin
 from datamodules.pieces import HUB, Pieces
 from datamodules.trained_pictures import TrainedPictures
-from guidecap.config.methods import build_module, build_named, stages_of, teacher_in_use
+from guidecap.config.methods import build_module, build_named, outside_teacher, stages_of, teacher_in_use
 from guidecap.config.paths import check_name
 from guidecap.config.schema import Config
 from guidecap.config.shaping import borrowed_stages
@@ -97,6 +97,11 @@ class Plan:
 
     def _teaching(self, path: Path) -> Teaching | None:
         """A finished run no longer needs its teacher."""
+        if "hsg.teacher" in self.config.given and self.config.hsg.teacher != outside_teacher(self.config):
+            raise ExperimentError(
+                f"{self.config.method} cannot learn from hsg.teacher. Use a preset that can, such as fc-hsg, "
+                "updown-hsg, transformer-hsg or language-model."
+            )
         if not teacher_in_use(self.config):
             return None
         dataset = Dataset(path)

@@ -35,7 +35,7 @@ BEFORE = {
         run("updown-hsg"),
         run("updown-hsg", "updown-hsg-seed1", "seed=1"),
     ],
-    "guides.md": [dataset("siglip"), dataset("other")],
+    "guides.md": [dataset("other")],
     "language-model.md": [dataset("mine")],
     "ltg.md": ["guidecap download coco coco"],
     "reproducing.md": [dataset("ltg"), dataset("hsg")],

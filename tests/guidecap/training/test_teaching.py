@@ -21,6 +21,7 @@ from guidecap.evaluation.loading import load_model
 from guidecap.runs.checkpoint_files import read_checkpoint
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.metrics_file import read_metrics
+from guidecap.studies.plan import plan_study
 from guidecap.training.costs.estimator import Estimator
 from guidecap.training.plan import Plan
 from lightning_modules.teachers.teacher import OutsideTeacher
@@ -221,6 +222,15 @@ def test_seeds_share_a_teacher_that_is_known_by_content(guidecap, quick, teacher
     shutil.rmtree(source)
     shutil.copytree(trained("fc"), source)
     assert "hsg.teacher: its content has changed" in guidecap(*study).err
+
+
+def test_a_plain_decoder_refuses_a_teacher_except_as_a_studys_control(guidecap, quick, teacher, tmp_path):
+    settings = [*quick, f"hsg.teacher={teacher}", f"out={tmp_path / 'out'}"]
+    for extra in ([], ["--dry-run"]):
+        assert "fc cannot learn from hsg.teacher" in guidecap("train", "fc", *settings, *extra).err
+    plain, student = plan_study("fc,fc-hsg", settings).runs
+    assert resolve("fc", plain.train[2:]).hsg.teacher is None and student.config.hsg.teacher == str(teacher)
+    assert guidecap("study", "fc,fc-hsg", *settings, "--dry-run").code == 0
 
 
 def test_a_grid_knows_which_settings_each_teacher_reads():
