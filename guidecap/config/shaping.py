@@ -65,6 +65,10 @@ def _is_switched_off(key: str, config: Config) -> bool:
         return not config.stage(section).encoder_blocks
     if section == "hsg":
         return name in (config.hsg.papers_only if config.hsg.teacher else config.hsg.outside_only)
+    if key == "language_model.rank":
+        return config.language_model.train != "lora"
+    if key == "language_model.rate":
+        return config.language_model.train == "frozen"
     if section in config.hsg.replaced_stages and outside_teacher(config):
         return True
     if key == "captions.min_count":
@@ -133,23 +137,26 @@ def without(values: Flat, patterns: Iterable[str]) -> Flat:
 
 def with_defaults(settings: Flat, keys: Collection[str], method: str) -> Flat:
     """Also has those `keys` that were left unrecorded because they were at their defaults."""
-    declared, sections = keys_of(method), {"init", "options", *(key.partition(".")[0] for key in settings)}
+    declared, sections = keys_of(method), {key.partition(".")[0] for key in settings}
+    sections |= {"init", "guides", "datamodule", "options", *sections_of(method_class(method))}
     implied = (key for key in keys if key in declared and key.partition(".")[0] in sections)
     return {key: declared[key].default for key in implied} | settings
 
 
 def differences(theirs: Flat, ours: Flat) -> str:
-    """One line for each key that differs, or for each section that we do not use."""
-    method, keys = ours.get("method", ""), theirs.keys() | ours.keys()
+    """One line for each key that differs, or for each section that only one side uses."""
+    method, keys = ours["method"], theirs.keys() | ours.keys()
     theirs, ours = (with_defaults(each, keys, method) for each in (theirs, ours))
-    sections = {key.partition(".")[0] for key in ours}
-    lines = (
+    their_sections, sections = ({key.partition(".")[0] for key in each} for each in (theirs, ours))
+    added = (stage for stage in with_end_to_end(method_class(method).stages) if stage not in their_sections)
+    lines = [
         f"\n  {key}: {theirs[key]} there, {ours.get(key, 'unused')} here"
         if (section := key.partition(".")[0]) in sections
         else f"\n  {section}.*: used there, unused here"
         for key in theirs
         if theirs[key] != ours.get(key)
-    )
+    ]
+    lines += [f"\n  {stage}.*: unused there, used here" for stage in added if stage in sections]
     return "".join(dict.fromkeys(lines))
 
 

@@ -11,6 +11,8 @@ from PIL import Image
 
 from datamodules.dataset import Dataset
 from datamodules.preparation.pipeline import prepare
+from guidecap.config.recipes import layered
+from guidecap.config.shaping import differences, shaping_settings
 from guidecap.runs.folder import RunFolder
 from guidecap.runs.metrics_file import PLACE
 from guidecap.studies.plan import plan_study
@@ -153,6 +155,20 @@ def test_a_record_of_something_else_is_neither_used_nor_replaced(guidecap, study
         path.write_text(json.dumps(record | change))
         done = guidecap("study", *study)
         assert done.code == 1 and str(path) in done.err and message in done.err
+
+
+@pytest.mark.parametrize(
+    ("preset", "added", "line"),
+    [
+        ("updown", "encoder=auto", "end_to_end.*: unused there, used here"),
+        ("updown", "guides=[words]", "guides: [] there, ['words'] here"),
+        ("aoa", "aoa.layers=2", "aoa.layers: 6 there, 2 here"),
+        ("fc", "datamodule=mine:Data", "datamodule: None there, mine:Data here"),
+    ],
+)
+def test_what_a_record_does_not_mention_still_tells_it_from_a_row(preset, added, line):
+    recorded, row = (shaping_settings(layered(preset, settings)) for settings in ([], [added]))
+    assert differences(recorded, row) == f"\n  {line}"
 
 
 def test_finished_runs_are_scored_with_the_search_that_the_study_names(guidecap, study, tmp_path):

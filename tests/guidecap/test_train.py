@@ -103,6 +103,7 @@ def test_other_settings_are_refused_with_the_difference(guidecap, quick, run, ot
     for preset, setting, message in (
         ("fc-hsg", "seed=3", "seed: 0 there, 3 here"),
         ("fc-hsg", "self_critical.batch_size=8", "self_critical.batch_size: 16 there, 8 here"),
+        ("fc-hsg", "guides=[words]", "guides: [] there, ['words'] here"),
         ("fc", "seed=0", "method: fc-hsg there, fc here"),
         ("fc-hsg", f"data={other_data}", "a different dataset"),
     ):
@@ -143,6 +144,12 @@ def test_a_teacher_of_another_shape_is_refused(guidecap, quick, run, tmp_path):
         "train", "fc-hsg", *quick, f"out={tmp_path}/new", f"teacher.source={run.path}", "model.hidden=8"
     )
     assert done.code == 1 and "model.hidden: 16 there, 8 here" in done.err
+
+
+def test_a_stage_without_guides_is_not_borrowed_for_a_guided_run(guidecap, quick, run, tmp_path):
+    source = f"cross_entropy.source={run.path}"
+    done = guidecap("train", "fc-hsg", *quick, f"out={tmp_path}/new", source, "guides=[words]")
+    assert done.code == 1 and "guides: [] there, ['words'] here" in done.err
 
 
 def test_a_deleted_best_checkpoint_is_named_and_never_replaced_by_an_earlier_stages(guidecap, quick, run):
