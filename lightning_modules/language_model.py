@@ -53,6 +53,12 @@ class LanguageModel(Student):
                 "init= must be a model that has them" if settings["init"] else "Leave captions.tokenizer out"
             )
             raise ValueError(f"A language model reads only its own tokens, and not `{tokenizer}`. {fix}")
+        for name in ("cross_entropy_weight", "self_critical_weight") if not settings["hsg.teacher"] else ():
+            if settings[f"hsg.{name}"] != getattr(HsgOptions, name):
+                raise ValueError(
+                    f"hsg.{name} applies only to the paper's teacher, which a language model does not have. "
+                    "Leave it out, or name a trained model as hsg.teacher"
+                )
         if settings["cuda_graphs"]:
             raise ValueError(
                 "cuda_graphs=true cannot replay a language model, whose shapes change with every batch. "

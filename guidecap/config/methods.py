@@ -141,6 +141,16 @@ def check_encoder_keys(config: Config) -> None:
             if config.end_to_end.epochs and getattr(config.end_to_end, name) != usual:
                 lacking = f"needs a cross_entropy stage, which {config.method} lacks"
                 raise ExperimentError(f"{END_TO_END}.{name} {lacking if config.encoder else advice}.")
+    if config.gradient_checkpointing and not config.encoder:
+        raise ExperimentError(
+            "gradient_checkpointing applies only to an encoder, and this run has none. Leave it out. To save "
+            "memory, lower the batch_size and raise trainer.accumulate_grad_batches."
+        )
+    for stage in stages:
+        options, blocks = config.stage(stage), f"{stage}.encoder_blocks"
+        # A control may switch the blocks off and keep their rate.
+        if options.encoder_learning_rate and not (options.encoder_blocks or blocks in config.given):
+            raise ExperimentError(f"{stage}.encoder_learning_rate has nothing to train. Set {blocks} too.")
     for stage in (stage for stage in stages if config.stage(stage).reads_pixels):
         options = config.stage(stage)
         key = f"{stage}.{'encoder_blocks' if options.encoder_blocks else 'augment'}"

@@ -11,13 +11,15 @@ from omegaconf import OmegaConf
 from datamodules.io.paths import user_path
 from datamodules.store.manifest import Manifest
 from guidecap.config.built_in import PRESETS, preset_names
-from guidecap.config.declarations import check_method_name
+from guidecap.config.declarations import check_method_name, method_class
 from guidecap.config.keys import Flat, build_config, checked, flatten, nest, parse_overrides, split_overrides
 from guidecap.config.methods import check_method
 from guidecap.config.schema import SIZES, CaptionsConfig, Config
 from guidecap.config.suggestions import nearest
 from guidecap.config.values import read_yaml
 from guidecap.errors import ExperimentError
+from lightning_modules.arguments import sections_of
+from lightning_modules.options import LanguageModelOptions
 
 
 def resolve(recipe: str, overrides: Iterable[str] | Flat = ()) -> Config:
@@ -55,7 +57,8 @@ def layered(recipe: str, overrides: Iterable[str] | Flat = ()) -> Config:
         if isinstance(overrides, dict)
         else parse_overrides(overrides, method)
     )
-    if name := _latest([*built_in, *own], "language_model.name", ""):
+    if _has_language_model(method):
+        name = _latest([*built_in, *own], "language_model.name", LanguageModelOptions.name)
         if user_path(name).is_dir():  # In full, so that the model loads from any folder.
             own.append({"language_model.name": (name := str(user_path(name).absolute()))})
         built_in.append({"captions.tokenizer": f"hf:{name}"})
@@ -72,6 +75,12 @@ def check_paths(config: Config, needs_out: bool = True) -> None:
             raise ExperimentError(f"{key}= is missing. Write `guidecap train PRESET data=DATASET out=RUN`.")
         user_path(getattr(config, key))
     Manifest.read(user_path(config.data))
+
+
+def _has_language_model(method: str) -> bool:
+    if ":" in method:
+        return "language_model" in sections_of(method_class(method))
+    return method == "language-model"
 
 
 def _merged(*layers: Flat) -> Flat:

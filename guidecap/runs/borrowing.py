@@ -24,6 +24,7 @@ from guidecap.runs.folder import RunFolder
 from guidecap.runs.identity import weights_digest
 from guidecap.runs.ingredients import after
 from guidecap.runs.inheritance import with_inherited_network, with_teachers_paths
+from lightning_modules.catalogue import END_TO_END
 
 
 def source_checkpoint(config: Config, stage: str, fingerprint: str) -> Path:
@@ -33,6 +34,13 @@ def source_checkpoint(config: Config, stage: str, fingerprint: str) -> Path:
         raise ExperimentError(f"{place} was trained on another dataset.")
     if not source.finished(stage):
         raise ExperimentError(f"{place} has no finished {stage} stage. Train it first.")
+    theirs = source.record().stages
+    # Its encoder would come along, and nothing in this run's record would say so.
+    if END_TO_END in theirs[: theirs.index(stage)] and END_TO_END not in stages_of(config):
+        raise ExperimentError(
+            f"{place} has an {END_TO_END} stage before {stage}, and this run has none. Give encoder=auto, "
+            f"and leave {END_TO_END}.epochs out."
+        )
     source.check_kept(stage)
     source.check_whole(stage)
     return source.best(stage)

@@ -7,7 +7,7 @@ from guidecap.config.keys import Flat, checked, overridden
 from guidecap.config.methods import check_method, stages_of
 from guidecap.config.recipes import layered
 from guidecap.config.schema import Config
-from guidecap.config.shaping import has_effect
+from guidecap.config.shaping import has_effect, without
 from guidecap.errors import ExperimentError
 from guidecap.studies.file import Row, StudyFile, in_words
 
@@ -27,8 +27,8 @@ class Configs:
         first = {key: settings[key] for key in LAYERING if key in settings}
         if (name := (preset, *first.items())) not in self._recipes:
             self._recipes[name] = layered(preset, self.common | first)
-        config = self._recipes[name]
-        return overridden(config, checked(settings, "the settings", config.method)) if settings else config
+        config, rest = self._recipes[name], without(settings, LAYERING)
+        return overridden(config, checked(rest, "the settings", config.method)) if rest else config
 
 
 def crossed(file: StudyFile, configs: Configs) -> list[tuple[Row, Config]]:

@@ -53,6 +53,8 @@ class Plan:
         self.init = FirstWeights(config.init, config.out, path, config.trust_code) if config.init else None
         self.folder, self.devices = RunFolder(config.out), Devices.of(config.trainer)
         if config.loader.local_folder and stage_data:
+            if config.encoder:  # First, so that its advice names the dataset and not the node's copy.
+                check_encoder(config, Dataset(path))
             # A source may bring a trained encoder.
             sources = config.init or borrowed_stages(config) or teacher_in_use(config)
             path = stage_dataset(path, user_path(config.loader.local_folder), bool(config.encoder or sources))

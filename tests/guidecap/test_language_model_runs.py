@@ -12,9 +12,11 @@ import guidecap as api
 from datamodules.dataset import Dataset
 from datamodules.karpathy import KarpathyDataModule
 from guidecap.config.recipes import resolve
+from guidecap.config.shaping import has_effect
 from guidecap.errors import ExperimentError
 from guidecap.runs.checkpoint_files import read_checkpoint
 from guidecap.runs.folder import RunFolder
+from guidecap.studies.grid import Configs
 from guidecap.training.costs.estimator import Estimator
 from guidecap.training.experiment import train
 from tests.guidecap.training import test_ddp
@@ -51,11 +53,25 @@ def test_the_tokenizer_follows_the_model(name, tmp_path, monkeypatch):
     shutil.copytree(name, "mine")
     config = resolve(PRESET, ["language_model.name=mine"])
     assert config.captions.tokenizer == f"hf:{config.language_model.name}" == f"hf:{tmp_path}/mine"
+    assert Configs({}).of(PRESET, {"language_model.name": "mine"}) == config
+    assert (
+        resolve("fc", [f"method={PRESET}"]).captions == resolve(PRESET, ["captions.max_length=26"]).captions
+    )
+    assert resolve("fc", ["language_model.name=a/b"]).captions == resolve("fc").captions
+
+
+def test_a_grid_varies_only_what_the_model_reads():
+    for mode, read in (("frozen", []), ("whole", ["rate"]), ("lora", ["rank", "rate"])):
+        config = resolve(PRESET, [f"language_model.train={mode}"])
+        assert [name for name in ("rank", "rate") if has_effect(f"language_model.{name}", config)] == read
 
 
 def test_what_cannot_work_is_refused_before_any_work(monkeypatch):
     for setting, complaint in (
         ("cuda_graphs=true", "cannot replay a language model"),
+        ("hsg.cross_entropy_weight=1", "only to the paper's teacher"),
+        ("hsg.self_critical_weight=1", "only to the paper's teacher"),
+        ("gradient_checkpointing=true", "only to an encoder"),
         ("captions.tokenizer=words", "reads only its own tokens"),
     ):
         with pytest.raises(ExperimentError, match=complaint):

@@ -205,6 +205,9 @@ def test_a_new_image_is_read_as_the_dataset_has_it(guidecap, run, data, tmp_path
 def test_a_trained_encoder_comes_with_its_model(given, guidecap, run, data, bare, quick, encoded, tmp_path):
     preset = "updown-hsg" if "teacher" in given else "updown"
     command = "train", preset, *quick, given.format(run.path), f"out={tmp_path / 'new'}"
+    if "source" in given:  # Or it would count as a seed of runs that have no encoder.
+        assert "Give encoder=auto" in guidecap(*command, f"data={data}").err
+        command += ("encoder=auto",)
     outcome = guidecap(*command, f"data={bare}")
     assert outcome.code == 1 and f"guidecap prepare {bare} --store-images" in outcome.err
     assert not (tmp_path / "new").exists()
@@ -241,6 +244,8 @@ def test_an_encoder_that_kept_its_start_counts_as_untrained(settings, tmp_path):
         (["data={scenes}"], "--backbone NAME --store-images"),
         (["encoder=null"], "needs an encoder"),
         (["end_to_end.encoder_blocks=5"], "end_to_end.encoder_blocks can be at most 4"),
+        (["self_critical.encoder_learning_rate=0.1"], "Set self_critical.encoder_blocks too"),
+        (["data={bare}", "loader.local_folder={bare}-node"], "guidecap prepare {bare} --store-images"),
         (["teacher.encoder_blocks=1"], "only the stages from cross_entropy on"),
         (["self_critical.encoder_blocks=1", "self_critical.kl=0.1"], "kl needs encoder_blocks=0"),
         (["end_to_end.augment=[torchvision.transforms.v2:Grayscale]"], "uint8 tensor of shape (3, 64, 64)"),
