@@ -183,6 +183,8 @@ def _jobs(
         )
     if name == "prepare" and not (given["captions"] or given["store_images"]):
         raise ExperimentError("prepare needs --captions FILE, or --store-images to add images to a dataset.")
+    if name == "prepare" and shards > 1 and not given["captions"]:
+        raise ExperimentError("One job adds the images to a dataset. Leave out --shards.")
     if (timed := context.params["time_steps"]) and name not in ("train", "study"):
         raise ExperimentError("--time-steps works only with `submit train` and `submit study`.")
     if name == "study" and given["as_json"]:

@@ -17,6 +17,7 @@ from guidecap.config.recipes import resolve
 from guidecap.config.schema import Config
 from guidecap.config.shaping import borrowed_stages
 from guidecap.errors import ExperimentError
+from guidecap.evaluation.external.source import is_external
 from guidecap.runs.claiming import stages_to_do
 from guidecap.runs.earlier_defaults import with_its_folder
 from guidecap.runs.folder import RunFolder
@@ -122,15 +123,16 @@ def prepare_jobs(
         for number in range(shards)
     ]
     logs = data.with_name(f"{data.name}.slurm")  # A dataset's folder holds nothing else.
-    return [SlurmJob(name, tasks, _one_process(resources, extracts), logs, [data, *_named_paths(arguments)])]
+    return [SlurmJob(name, tasks, _one_process(resources, extracts), logs, _inputs(str(data), arguments))]
 
 
 def evaluate_jobs(arguments: list[str], runs: list[Path], resources: Resources) -> list[SlurmJob]:
     first, on_hub = _absolute(runs[0]), [run for run in runs if str(run).startswith(HUB)]
     paths = [_absolute(path) for path in runs if path not in on_hub] + _named_paths(arguments)
     paths += [Path(RunFolder(run).record().data) for run in runs if RunFolder.holds_run(run)]
-    # An export is shared whole, so it must not gain a script that is full of local paths.
-    beside = first.is_file() or is_export(first)
+    paths += [path for each in paths for path in _made_from(each)]
+    # Such a folder is shared whole, so it must not gain a script that is full of local paths.
+    beside = first.is_file() or is_export(first) or is_external(first)
     name, logs = (
         f"evaluate-{first.name}",
         Path.cwd() if runs[0] in on_hub else first.parent if beside else first,
@@ -193,8 +195,17 @@ def _one_process(resources: Resources, uses_gpu: bool = True) -> Resources:
 
 def _inputs(dataset: str, arguments: list[str]) -> list[Path]:
     data = _absolute(dataset)
-    pictures = Manifest.read(data).images_folder if (data / MANIFEST).exists() else None
-    return [data, *_named_paths([*arguments, pictures or ""])]
+    return [data, *_made_from(data), *_named_paths(arguments)]
+
+
+def _made_from(data: Path) -> list[Path]:
+    """For a dataset, its images and any file of its backbone's weights, which an encoder loads."""
+    try:
+        manifest = Manifest.read(data)
+    except (DataError, OSError):
+        return []
+    named = manifest.images_folder, (manifest.extractor or {}).get("weights")
+    return [Path(path) for path in named if path and os.access(path, os.F_OK)]
 
 
 def _named_paths(arguments: list[str]) -> list[Path]:

@@ -124,12 +124,25 @@ def test_an_image_follows_links_and_sees_the_models(submit, launched, monkeypatc
     assert bound == {"work", "hop/train", "disk/train", "tables/c.csv", "cache", "models"}
 
 
+def test_a_job_that_reads_a_datasets_images_sees_them(submit, launched, scenes_data, tmp_path):
+    Path("theirs").mkdir()
+    for name in ("image.sif", "theirs/config.json"):
+        Path(name).touch()
+    evaluate = ["evaluate", "theirs", "--data", scenes_data]
+    for command in (["prepare", scenes_data, "--store-images"], evaluate):
+        script = submit("--dry-run", "--image", "image.sif", *command).out
+        bound = [path for flag, path in pairwise(launched(script)) if flag == "--bind"]
+        assert any(map(scenes_data.with_name("images").is_relative_to, bound)), command
+    assert f"{tmp_path}/theirs/" not in script  # Its log is beside the model, and not in it.
+
+
 def test_only_a_job_that_computes_asks_for_a_gpu(submit, quick):
     options = ["--dry-run", "--partition", "big", "--cpu-partition", "small"]
     for command, expected in [
         (["study", "hsg-table1", *quick, "out=out", "--tables-only"], {"--partition=small"}),
         (["study", "ltg-table2", *quick, "out=out", "--tables-only"], {"--partition=big", "--gres=gpu:1"}),
         (["prepare", "data", "--captions", ".", "--features", "."], {"--partition=small"}),
+        (["prepare", "data", "--store-images"], {"--partition=small"}),
     ]:
         lines = directives(submit(*options, *command).out)
         assert {line for line in lines if line.startswith(("--partition", "--gres"))} == expected
@@ -314,6 +327,7 @@ def test_the_inner_command_is_checked(submit):
     assert "takes one of" in submit("demo").err
     assert "ENTITY/PROJECT/ID" in submit("agent", "sweep.yaml").err
     assert "--captions" in submit("prepare", "data").err
+    assert "Leave out --shards" in submit("--shards", 2, "prepare", "data", "--store-images").err
     assert "absent.json" in submit("prepare", "data", "--captions", "absent.json").err
     assert submit("--dry-run", "--after", 5, "train", "fc", "data=due", "out=run").code == 0
 
