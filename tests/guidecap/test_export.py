@@ -1,18 +1,15 @@
-import hashlib
 import json
 import shutil
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from huggingface_hub import constants
 from markdown_it import MarkdownIt
 from safetensors.torch import load_file
 
 import guidecap as api
 from guidecap.errors import ExperimentError
+from tests.local_hub import local_hub
 
 VARIED = ("trainer.max_epochs=3", "model.init_range=1")
 
@@ -143,40 +140,13 @@ def test_an_export_that_cannot_be_read_says_why(exported, changes, message):
 def hub(exported, tmp_path, monkeypatch):
     """A stand-in for Hugging Face on the loopback address. It has one repository, team/model."""
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            file = exported / self.path.rpartition("/")[2]
-            found = self.path.startswith("/team/model/resolve/") and file.is_file()
-            body = file.read_bytes() if found else b""
-            self.send_response(200 if found else 404)
-            for name, value in {
-                "Content-Length": len(body),
-                "ETag": hashlib.sha256(body).hexdigest(),
-                "X-Repo-Commit": "0" * 40,
-            }.items():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(body if self.command == "GET" else b"")
+    def answer(path):
+        file = exported / path.rpartition("/")[2]
+        found = path.startswith("/team/model/resolve/") and file.is_file()
+        return file.read_bytes() if found else None, "0" * 40
 
-        do_HEAD = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_port}"
-        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
-        for name, value in {
-            "ENDPOINT": address,
-            "HUGGINGFACE_CO_URL_TEMPLATE": template,
-            "HF_HUB_CACHE": str(tmp_path / "cache"),
-            "HF_HUB_OFFLINE": False,
-        }.items():
-            monkeypatch.setattr(constants, name, value)
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with local_hub(answer, tmp_path / "cache", monkeypatch):
         yield
-        server.shutdown()
 
 
 def test_a_repository_gives_the_same_captions(guidecap, run, hub, pictures):

@@ -2,17 +2,14 @@
 
 import csv
 import functools
-import hashlib
 import json
 import shutil
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 import torch
-from huggingface_hub import constants, hf_api
+from huggingface_hub import constants
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
@@ -21,6 +18,7 @@ from datamodules.dataset import Dataset
 from guidecap.errors import ExperimentError
 from guidecap.evaluation.external import captioner, evaluation
 from guidecap.evaluation.external.captioner import CHAT_PROMPT, ExternalCaptioner
+from tests.local_hub import local_hub
 
 transformers = pytest.importorskip("transformers")
 from tests.tiny_captioners import save_captioner  # noqa: E402
@@ -327,50 +325,25 @@ def hub(saved, trained, tmp_path, monkeypatch):
     commits = {("chat", "main"): first, ("chat", "v2"): second, ("ours", "main"): third}
     folders, asked = {first: saved("chat"), second: saved("chat", 1), third: tmp_path / "export"}, []
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            asked.append(self.path)
-            _, name, *rest = self.path.partition("?")[0].removeprefix("/api/models").strip("/").split("/")
-            kind, revision, *file = rest or ("revision", "main")
-            commit, body = commits.get((name, revision), revision), None
-            if folder := folders.get(commit):
-                listed = [
-                    {"type": "file", "path": each.name, "size": each.stat().st_size, "oid": "0"}
-                    for each in folder.iterdir()
-                ]
-                info = {
-                    "id": f"team/{name}",
-                    "sha": commit,
-                    "siblings": [{"rfilename": each["path"]} for each in listed],
-                }
-                if kind != "resolve":
-                    body = json.dumps(listed if kind == "tree" else info).encode()
-                elif (folder / file[0]).is_file():
-                    body = (folder / file[0]).read_bytes()
-            self.send_response(404 if body is None else 200)
-            self.send_header("Content-Length", len(body := body or b""))
-            self.send_header("ETag", hashlib.sha256(body).hexdigest())
-            self.send_header("X-Repo-Commit", commit)
-            self.end_headers()
-            self.wfile.write(body if self.command == "GET" else b"")
+    def answer(path):
+        asked.append(path)
+        _, name, *rest = path.partition("?")[0].removeprefix("/api/models").strip("/").split("/")
+        kind, revision, *file = rest or ("revision", "main")
+        commit = commits.get((name, revision), revision)
+        if not (folder := folders.get(commit)):
+            return None, commit
+        if kind == "resolve":
+            return (folder / file[0]).read_bytes() if (folder / file[0]).is_file() else None, commit
+        listed = [
+            {"type": "file", "path": each.name, "size": each.stat().st_size, "oid": "0"}
+            for each in folder.iterdir()
+        ]
+        siblings = [{"rfilename": each["path"]} for each in listed]
+        info = {"id": f"team/{name}", "sha": commit, "siblings": siblings}
+        return json.dumps(listed if kind == "tree" else info).encode(), commit
 
-        do_HEAD = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_port}"
-        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "ENDPOINT", address)
-        monkeypatch.setattr(hf_api.api, "endpoint", address)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with local_hub(answer, tmp_path / "hub", monkeypatch):
         yield asked
-        server.shutdown()
 
 
 def test_the_hub_has_external_models_and_exports(

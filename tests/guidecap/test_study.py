@@ -113,7 +113,7 @@ def test_a_recipe_or_a_studys_file_takes_a_grid_too(tmp_path):
     [
         ("fc,updwn", "seeds=0", "Did you mean updown"),
         ("fc", "model.hidden=8,", "an empty value"),
-        ("fc", "model.dropout=0.1,0.10", "a value twice"),
+        ("fc", "model.dropout=0.1,0.10", "the same value twice"),
         ("fc", "model.hidden=8,wide", "must be a whole number"),
         ("fc", "model.hiden=8,16", "Did you mean model.hidden"),
         (
