@@ -24,6 +24,9 @@ class StageProgress(Callback):
     ) -> None:
         self._advance(trainer, self._title(trainer), int(trainer.num_training_batches), batch_idx)
 
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._close()  # An epoch may end with no validation.
+
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._close()
 
