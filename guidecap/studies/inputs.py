@@ -38,7 +38,8 @@ class Inputs:
 
     def changes(self, record: ResultRecord, config: Config, settings: Flat) -> str:
         """A line for each way in which the record is not of this row."""
-        found = differences(record.settings, settings) or self._edited(record.digests, config)
+        found = differences(record.settings_beside(settings), settings)
+        found = found or self._edited(record.digests, config)
         if self._data is None or found:
             return found
         is_old, manifest = "digest" not in record.dataset, self._data.manifest

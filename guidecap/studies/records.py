@@ -14,10 +14,12 @@ from datamodules.io.atomic import write_text
 from datamodules.store.index import INDEX_ROW
 from datamodules.store.manifest import IMAGES, INDEX, Manifest
 from guidecap.config.keys import Flat
+from guidecap.config.shaping import matching
 from guidecap.runs.versioned_json import read_versioned
 from lightning_modules.stored_settings import migrated
 
 FORMAT_VERSION = 3
+SOURCES = ("init", "hsg.teacher", "*.source")  # The settings that name another model
 
 
 @dataclass
@@ -57,9 +59,27 @@ class ResultRecord:
         self.signature.pop(metric.name, None)
         self.metric_digests.pop(metric.name, None)
 
+    def settings_beside(self, others: Flat) -> Flat:
+        """Its settings, with a source's relative path completed as `others` have it."""
+        sources = self._sources.items()
+        return self.settings | {
+            key: others[key] for key, path in sources if str(others.get(key)).endswith(f"/{path}")
+        }
+
+    @property
+    def _sources(self) -> dict[str, str]:
+        """The paths of those that a digest identifies."""
+        return {
+            key: path
+            for key, path in matching(self.settings, SOURCES).items()
+            if path and key in self.digests
+        }
+
     def write(self, path: Path) -> None:
-        """A field on each line, which keeps the file small and its diffs readable."""
-        lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in asdict(self).items())
+        """A field on each line, for readable diffs. Paths start at the working folder, as that may move."""
+        relative = {key: source.removeprefix(f"{Path.cwd()}/") for key, source in self._sources.items()}
+        fields = asdict(self) | {"settings": self.settings | relative}
+        lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in fields.items())
         write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
 
     @staticmethod

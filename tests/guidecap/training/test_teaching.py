@@ -224,6 +224,21 @@ def test_seeds_share_a_teacher_that_is_known_by_content(guidecap, quick, teacher
     assert "hsg.teacher: its content has changed" in guidecap(*study).err
 
 
+def test_a_students_record_serves_in_another_working_folder(guidecap, quick, teacher, tmp_path, monkeypatch):
+    settings = [*quick, "self_critical.epochs=0", "hsg.teacher=source", "metrics=cider"]
+    study = ["study", "fc-hsg", *settings, "out=study", "records=records"]
+    shutil.copytree(teacher, tmp_path / "first/source")
+    monkeypatch.chdir(tmp_path / "first")
+    assert guidecap("train", "fc-hsg", *settings[:-1], "out=study/runs/fc-hsg/seed-0").code == 0
+    assert (first := guidecap(*study)).code == 0, first.err
+    [record] = (tmp_path / "first/records").rglob("*.json")
+    assert str(tmp_path) not in record.read_text()
+    shutil.copytree(tmp_path / "first/records", tmp_path / "second/records")
+    monkeypatch.chdir(tmp_path / "second")
+    assert guidecap(*study, "--tables-only").out == first.out
+    assert "hsg.teacher" in guidecap(*study, "hsg.teacher=another", "--tables-only").err
+
+
 def test_a_plain_decoder_refuses_a_teacher_except_as_a_studys_control(guidecap, quick, teacher, tmp_path):
     settings = [*quick, f"hsg.teacher={teacher}", f"out={tmp_path / 'out'}"]
     for extra in ([], ["--dry-run"]):
