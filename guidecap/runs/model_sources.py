@@ -100,8 +100,8 @@ def check_features(dataset: "Dataset", header: "Header", model: Path | str) -> N
         )
     elif not same_features(manifest.extractor, header.extractor):
         difference = (
-            f"its features come from {manifest.extractor or 'an import'}, "
-            f"and the model's from {header.extractor or 'an import'}"
+            f"its features come from {_described(manifest.extractor, header.extractor)}, "
+            f"and the model's from {_described(header.extractor, manifest.extractor)}"
         )
     else:
         return
@@ -112,3 +112,14 @@ def check_features(dataset: "Dataset", header: "Header", model: Path | str) -> N
     raise ExperimentError(
         f"{dataset.path} does not fit {model}: {difference}. Prepare it{option} as the training data was."
     )
+
+
+def _described(extractor: dict[str, Any] | None, other: dict[str, Any] | None) -> str:
+    """Its backbone, with the settings that differ if the other has the same backbone."""
+    if not extractor:
+        return "imported files"
+    backbone = extractor.get("backbone", extractor["kind"])
+    if not other or other.get("backbone") != extractor.get("backbone"):
+        return backbone
+    keys = sorted(key for key in extractor | other if extractor.get(key) != other.get(key))
+    return f"{backbone} with {', '.join(f'{key}={extractor.get(key)}' for key in keys)}"

@@ -116,7 +116,8 @@ def test_other_features_and_other_widths_are_refused(guidecap, trained, scenes_d
     captions, images = scenes_data.parent / "captions.json", scenes_data.parent / "images"
     prepare(tmp_path / "finer", captions=[captions], images=images, backbone="pixels", grid=3)
     command = ["train", "fc", *SHORT, f"init={trained('fc')}", f"out={tmp_path}/run"]
-    assert "does not fit init=" in guidecap(*command, f"data={tmp_path}/finer").err
+    refusal = guidecap(*command, f"data={tmp_path}/finer").err
+    assert "does not fit init=" in refusal and "pixels with grid=3" in refusal
     assert (
         "model.hidden: 16 there, 32 here" in guidecap(*command, f"data={scenes_data}", "model.hidden=32").err
     )

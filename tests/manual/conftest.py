@@ -54,7 +54,8 @@ def _small(values):
         key: min(value, most)
         for key, value in values.items()
         for name, most in MOST.items()
-        if fnmatch(key, name)
+        # A run without an encoder refuses any change to that stage.
+        if fnmatch(key, name) and (values.get("encoder") or key != "end_to_end.epochs")
     }
 
 

@@ -35,7 +35,7 @@ BEFORE = {
         run("updown-hsg"),
         run("updown-hsg", "updown-hsg-seed1", "seed=1"),
     ],
-    "guides.md": [dataset("other")],
+    "guides.md": [f"{dataset('other')} --backbone google/siglip2-base-patch16-224"],
     "language-model.md": [dataset("mine")],
     "ltg.md": ["guidecap download coco coco"],
     "reproducing.md": [dataset("ltg"), dataset("hsg")],
