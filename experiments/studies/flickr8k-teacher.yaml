@@ -1,5 +1,5 @@
 # A teacher with SigLIP 2 features, for a student on a dataset of ResNet-18 features.
-# First run flickr8k-ltg-plus with out=studies/plus. docs/results.md has the commands and the results.
+# First run flickr8k-best with out=studies/best. docs/results.md has the commands and the results.
 title: A teacher with better features
 split: val
 settings:
@@ -11,7 +11,7 @@ rows:
   - {name: FC, preset: fc}
   - name: FC matching the teacher's words
     preset: fc-hsg
-    settings: {hsg.teacher: &teacher studies/plus/runs/ltg-plus/seed-0/cross_entropy/best.ckpt}
+    settings: {hsg.teacher: &teacher studies/best/runs/ltg-plus/seed-0/cross_entropy/best.ckpt}
     against: [FC]
   - name: FC matching the teacher's states
     preset: fc-hsg

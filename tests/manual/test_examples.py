@@ -39,6 +39,7 @@ BEFORE = {
     "language-model.md": [dataset("mine")],
     "ltg.md": ["guidecap download coco coco"],
     "reproducing.md": [dataset("ltg"), dataset("hsg")],
+    "results.md": [dataset(name).replace("data/", "data-") for name in ("few", "inception")],
     "train.md": [dataset("mine"), dataset("coco")],
     "wandb.md": [dataset("coco")],
 }
