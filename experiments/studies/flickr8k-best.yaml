@@ -6,7 +6,7 @@ settings:
   size: small
   guides: [words, neighbours, attributes]
   model.dropout: 0.3
-  cross_entropy: {epochs: 15, label_smoothing: 0.1}
+  cross_entropy: {epochs: 12, label_smoothing: 0.1}
   self_critical: {epochs: 3, kl: 0.03, learning_rate: 2.0e-4}
   trainer.check_val_every_n_epoch: 3
   search.length_penalty: 1
