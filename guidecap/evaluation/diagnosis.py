@@ -18,6 +18,8 @@ from lightning_modules.base import CaptioningModule
 from lightning_modules.cider_metric import TextCider
 from lightning_modules.diagnosis.guides import diagnose_guides
 from lightning_modules.diagnosis.measuring import Diagnosis, Probe
+from lightning_modules.guides.attributes import Attributes
+from lightning_modules.guides.training_set import TrainingSet
 
 FORMAT = 1
 IMAGES = 1000
@@ -59,6 +61,12 @@ def diagnose(
     train, val = (splits.sample_batches(split, images) for split in ("train", "val"))
     if sum(len(batch.positions) for batch in val) < 2:
         raise ExperimentError(f"{path} has one validation image, and a diagnosis needs two to compare.")
+    for guide in module.guides.by_name.values():
+        if isinstance(guide, Attributes):  # So that training images get the scores that they got in training.
+            guide.cpu().fit_folds(
+                TrainingSet(splits.dataset, vocabulary, splits.indices("train"), module.device)
+            )
+            guide.to(module.device)
     cider = TextCider(splits.scored_references("val"), vocabulary)
     probe = Probe(_Seen(module, train, training=True), _Seen(module, val), cider)
     with torch.no_grad(), torch.random.fork_rng([] if module.device.type == "cpu" else [module.device]):

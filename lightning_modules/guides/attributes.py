@@ -40,13 +40,18 @@ class Attributes(WordGuide):
         self.register_buffer("mean", mean)
         self.register_buffer("deviation", deviation.square().mean().sqrt().clamp(min=1e-6))
         self.register_buffer("usual_share", train.usual_share)
+        weight, bias = self.fit_folds(train)
+        self.register_buffer("weight", weight.clone())
+        self.register_buffer("bias", bias.clone())
+
+    def fit_folds(self, train: TrainingSet) -> tuple[Tensor, Tensor]:
+        """Keeps the folds' classifiers, which a loaded guide lacks. Returns the one that saw every fold."""
         folds = self.folds = train.identities[0] % FOLDS  # By its pixels, so an image's copies go with it.
         inputs = train.pooled, folds, train.captions, train.vocabulary.words, LEARNING_RATE, WEIGHT_DECAY
         learnt = cached(lambda: self._learn(train, folds), "attributes", *inputs)
-        self.register_buffer("weight", learnt["weights"][FOLDS].clone())
-        self.register_buffer("bias", learnt["biases"][FOLDS].clone())
         self.register_buffer("fold_weights", learnt["weights"][:FOLDS], persistent=False)
         self.register_buffer("fold_biases", learnt["biases"][:FOLDS], persistent=False)
+        return learnt["weights"][FOLDS], learnt["biases"][FOLDS]
 
     def forward(self, images: Images, positions: Tensor | None = None) -> Tensor:
         inputs = (images.pooled - self.mean) / self.deviation

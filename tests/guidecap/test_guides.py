@@ -99,6 +99,23 @@ def test_the_diagnosis_shows_each_guides_words_captions_and_gates(guidecap, trai
     assert "<end> (" in attributes
 
 
+def test_the_diagnosis_scores_training_images_out_of_fold_as_training_did(
+    guidecap, quick, scenes_data, tmp_path
+):
+    """Each image has a word of its own, which only a classifier that has seen the image could know."""
+    content = json.loads((scenes_data.parent / "captions.json").read_text())
+    for image in content["images"]:
+        image["sentences"] = [{"raw": " ".join(f"{letter}{image['imgid']}" for letter in "vwxyz")}] * 5
+    (file := tmp_path / "captions.json").write_text(json.dumps(content))
+    prepare(
+        tmp_path / "data", captions=[file], images=scenes_data.parent / "images", backbone="pixels", grid=2
+    )
+    settings = f"data={tmp_path}/data", f"out={tmp_path}/run", "guides=[attributes]", "self_critical.epochs=0"
+    assert guidecap("train", "fc", *quick, *settings).code == 0
+    found = json.loads(guidecap("diagnose", tmp_path / "run", "--json").out)["guides"]
+    assert found["attributes"]["train_precision"] == 0
+
+
 @pytest.mark.parametrize(
     ("guides", "message"),
     [
