@@ -28,7 +28,7 @@ OTHER_COLUMNS = {
     "val_cider": "Greedy val CIDEr",
     "val_nll": "Val NLL",
     "unigram_nll": "Unigram NLL",
-    "saturated_share": "Saturated gates %",
+    "saturated_share": "Saturated LSTM gates %",
     "minutes": "Minutes",
 }
 # The columns that are read from metrics.csv, at the scored stage's best validation.
