@@ -10,6 +10,7 @@ PAGE = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
 SECTIONS = {
     "flickr8k-ltg-plus": "Guides",
     "flickr8k-longer": "Guides with longer training",
+    "flickr8k-best": "The best model",
     "flickr8k-pixels": "Training from pixels",
     "flickr8k-ltg": "LTG",
     "flickr8k-siglip": "HSG",
