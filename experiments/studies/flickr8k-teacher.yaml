@@ -11,9 +11,5 @@ rows:
   - {name: FC, preset: fc}
   - name: FC matching the teacher's words
     preset: fc-hsg
-    settings: {hsg.teacher: &teacher studies/best/runs/ltg-plus/seed-0/cross_entropy/best.ckpt}
-    against: [FC]
-  - name: FC matching the teacher's states
-    preset: fc-hsg
-    settings: {hsg.teacher: *teacher, hsg.match: states}
+    settings: {hsg.teacher: studies/best/runs/ltg-plus/seed-0/cross_entropy/best.ckpt}
     against: [FC]

@@ -14,6 +14,7 @@ SECTIONS = {
     "flickr8k-pixels": "Training from pixels",
     "flickr8k-ltg": "LTG",
     "flickr8k-siglip": "HSG",
+    "flickr8k-teacher": "A teacher with better features",
     "paper-size": "One epoch at the papers' sizes",
 }
 WITH_A_FIGURE = ("flickr8k-ltg-plus", "flickr8k-ltg", "flickr8k-siglip")
